@@ -1,0 +1,47 @@
+"""The device mesh. It has one axis, along which batches are split."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from jax.sharding import AbstractMesh, Mesh, NamedSharding, PartitionSpec
+
+from circlegan_jax import files
+
+AnyMesh = Mesh | AbstractMesh
+AXIS = "batch"
+
+
+def make_mesh(devices: Sequence[Any] | None = None) -> Mesh:
+    """Over all devices by default, in process order, so that a process holds consecutive rows of each batch."""
+    return Mesh(np.array(sorted(devices or jax.devices(), key=lambda device: device.process_index)), (AXIS,))
+
+
+def replicated(mesh: AnyMesh) -> NamedSharding:
+    return NamedSharding(mesh, PartitionSpec())
+
+
+def split(mesh: AnyMesh, axis: int = 0) -> NamedSharding:
+    return NamedSharding(mesh, PartitionSpec(*[None] * axis, AXIS))
+
+
+def split_largest_axis(mesh: AnyMesh, shape: tuple[int, ...]) -> NamedSharding:
+    """Replicates what is small, or has no axis that the devices divide."""
+    axes = [axis for axis, size in enumerate(shape) if size % mesh.size == 0]
+    if len(shape) < 2 or not axes:
+        return replicated(mesh)
+    return split(mesh, max(axes, key=lambda axis: shape[axis]))
+
+
+def place(tree: Any, sharding: NamedSharding) -> Any:
+    """Puts host values that every process holds onto the devices, with no communication."""
+    arrays = jax.tree.map(np.asarray, tree)
+    return jax.tree.map(lambda array: jax.make_array_from_callback(array.shape, sharding, array.__getitem__), arrays)
+
+
+def use_compilation_cache() -> None:
+    """Keeps compiled programs on disk, unless the user has chosen a place for them already."""
+    if not jax.config.jax_compilation_cache_dir:  # type: ignore[attr-defined]
+        jax.config.update("jax_compilation_cache_dir", str(files.cache_dir("xla")))
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
