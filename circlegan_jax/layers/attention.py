@@ -1,0 +1,66 @@
+"""SAGAN's self-attention (Zhang et al., 2019), and the residual block that serves as its control."""
+
+from typing import Literal
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+
+from circlegan_jax.layers.kernels import Style
+from circlegan_jax.layers.linear import Conv1x1
+
+AttentionKind = Literal["pooled", "full", "residual"]
+
+
+def attend(query: jax.Array, key: jax.Array, value: jax.Array, flash: bool = False) -> jax.Array:
+    """softmax(query key^T) value, with unscaled logits. All are (n, positions, channels)."""
+    # The library call wants one width for all three. Channels of zeros change no logit.
+    width = -(-max(query.shape[-1], value.shape[-1]) // 8) * 8
+    heads = [jnp.pad(x, ((0, 0), (0, 0), (0, width - x.shape[-1])))[:, :, None] for x in (query, key, value)]
+    fits_cudnn = width <= 128 and query.shape[1] % 64 == 0 and key.shape[1] % 64 == 0
+    with jax.default_matmul_precision("float32" if query.dtype == jnp.float32 else "default"):
+        mixed = jax.nn.dot_product_attention(*heads, scale=1, implementation="cudnn" if flash and fits_cudnn else "xla")
+    return mixed[:, :, 0, : value.shape[-1]]
+
+
+def _max_pool(x: jax.Array) -> jax.Array:
+    n, h, w, c = x.shape
+    return x.reshape(n, h // 2, 2, w // 2, 2, c).max((2, 4))
+
+
+class Attention(nn.Module):
+    """x + gamma * branch(x), with gamma starting at 0.
+
+    "pooled" is the official layer: keys and values are max-pooled, and values are C/2 wide with a conv back to C.
+    "full" is the layer of the paper's equations: nothing is pooled, and values are C wide.
+    "residual" has no attention, and the 5C^2/4 + 1 parameters of "pooled".
+    """
+
+    kind: AttentionKind
+    style: Style
+
+    @nn.compact
+    def __call__(self, x: jax.Array) -> jax.Array:
+        gamma = self.param("gamma", nn.initializers.zeros, ())
+        channels = x.shape[-1]
+        if self.kind == "residual":
+            branch = self.conv("out", nn.relu(self.conv("hidden", x, 5 * channels // 8)), channels)
+        elif self.kind == "pooled":
+            branch = self.conv("out", self.mix(x, channels // 2), channels)
+        else:
+            branch = self.mix(x, channels)
+        return x + gamma.astype(x.dtype) * branch
+
+    def mix(self, x: jax.Array, value_width: int) -> jax.Array:
+        query, key = (self.conv(name, x, x.shape[-1] // 8) for name in ("query", "key"))
+        value = self.conv("value", x, value_width)
+        if self.kind == "pooled":
+            key, value = _max_pool(key), _max_pool(value)
+        self.sow("attention", "query_and_key", (query, key))  # for attention maps
+        query, key, value = (jax.lax.collapse(part, 1, 3) for part in (query, key, value))
+        return attend(query, key, value, self.style.backend.flash_attention).reshape(*x.shape[:3], value.shape[-1])
+
+    def conv(self, name: str, x: jax.Array, features: int) -> jax.Array:
+        full = self.kind == "full"
+        style = self.style.linear().plain() if full else self.style.linear()
+        return Conv1x1(max(features, 1), style, use_bias=full, name=name)(x)

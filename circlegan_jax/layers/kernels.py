@@ -1,0 +1,85 @@
+"""How kernels start and how they are normalised.
+
+Flax's own wrappers store the normalised kernel, which changes Adam's effective step against the papers, and hide it
+from the fused convolutions. So both norms are plain functions of a kernel here.
+"""
+
+import dataclasses
+import math
+from typing import Literal
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jax.nn import initializers
+
+from circlegan_jax.layers.backend import Backend
+from circlegan_jax.layers.convolutions import matmul
+
+KernelNorm = Literal["weight", "spectral", "none"]
+Init = Literal["small_uniform", "glorot", "glorot_relu", "glorot_normal", "orthogonal", "normal", "fan_in"]
+
+INITIALIZERS: dict[Init, initializers.Initializer] = {
+    "small_uniform": lambda key, shape: math.sqrt(3) * jax.random.uniform(key, shape, minval=-0.01, maxval=0.01),  # type: ignore[dict-item]
+    "glorot": initializers.glorot_uniform(),
+    "glorot_relu": initializers.variance_scaling(2, "fan_avg", "uniform"),
+    "glorot_normal": initializers.glorot_normal(),
+    "orthogonal": initializers.orthogonal(),
+    "normal": initializers.normal(0.02),
+    "fan_in": initializers.variance_scaling(1 / 3, "fan_in", "uniform"),  # PyTorch's default
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class Style:
+    """What all the layers of one network share."""
+
+    kernel_norm: KernelNorm = "weight"
+    init: Init = "small_uniform"
+    backend: Backend = dataclasses.field(default_factory=Backend)
+
+    def linear(self) -> "Style":
+        """For a layer outside the blocks' main paths, which has no ReLU's gain to make up for."""
+        return dataclasses.replace(self, init="glorot") if self.init == "glorot_relu" else self
+
+    def plain(self) -> "Style":
+        return dataclasses.replace(self, kernel_norm="none")
+
+    def float32(self) -> "Style":
+        return dataclasses.replace(self, backend=dataclasses.replace(self.backend, dtype=jnp.float32))
+
+
+def weight_norm(direction: jax.Array, gain: jax.Array) -> jax.Array:
+    """gain * direction / |direction|, per output channel (Salimans and Kingma, 2016)."""
+    square = jnp.square(direction).sum(range(direction.ndim - 1))
+    return direction * (gain * jax.lax.rsqrt(jnp.maximum(square, 1e-12)))
+
+
+def spectral_norm(kernel: jax.Array, u: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """kernel / sigma after one power iteration from u, and the next u (Miyato et al., 2018)."""
+
+    def unit(vector: jax.Array) -> jax.Array:
+        return jax.lax.stop_gradient(vector / (jnp.linalg.norm(vector) + 1e-12))
+
+    matrix = kernel.reshape(-1, kernel.shape[-1])
+    projected = matmul(unit(matmul(matrix, u)), matrix)
+    next_u = unit(projected)
+    sigma = matmul(projected, next_u)
+    # A zero kernel would leave u at zero for ever.
+    return kernel / jnp.where(sigma > 0, sigma, 1), jnp.where(sigma > 0, next_u, u)
+
+
+def make_kernel(module: nn.Module, style: Style, shape: tuple[int, ...], gain: float = 1) -> jax.Array:
+    """Declares a kernel's variables in `module` and returns it normalised. Output channels come last."""
+    draw = INITIALIZERS[style.init]
+    if style.kernel_norm == "weight":
+        return weight_norm(
+            module.param("direction", draw, shape), module.param("gain", initializers.constant(gain), shape[-1:])
+        )
+    kernel = module.param("kernel", draw, shape)
+    if style.kernel_norm == "spectral":
+        u = module.variable("spectral", "u", lambda: jax.random.normal(module.make_rng("params"), shape[-1:]))
+        kernel, next_u = spectral_norm(kernel, u.value)
+        if module.is_mutable_collection("spectral"):
+            u.value = next_u
+    return kernel

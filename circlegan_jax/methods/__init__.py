@@ -1,0 +1,6 @@
+"""One file per method: its head, its loss, or both. Importing a file registers them under their config names."""
+
+from circlegan_jax.methods import ablation, acgan, amgan, circle, hinge, sphere, wasserstein
+from circlegan_jax.methods.base import Head, Loss, Terms, Verdict
+
+__all__ = ["Head", "Loss", "Terms", "Verdict", "ablation", "acgan", "amgan", "circle", "hinge", "sphere", "wasserstein"]

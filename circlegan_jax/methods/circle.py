@@ -1,0 +1,114 @@
+"""CircleGAN (Shim and Cho, NeurIPS 2020). Equation numbers are the paper's.
+
+Embeddings go onto a hypersphere around a centre. D gathers reals near the great circle, where there is most room,
+and pushes fakes to the poles. Every rms and mean spans the whole batch of reals and fakes, and carries gradient.
+"""
+
+import dataclasses
+from typing import Literal
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import optax
+from jax.lax import stop_gradient
+
+from circlegan_jax.layers.kernels import Style
+from circlegan_jax.methods.base import Head, Loss, Terms, Verdict, length, root
+from circlegan_jax.schema import Weight
+
+Score = Literal["real", "add", "mult"]
+TAU = {"real": 5.0, "add": 5.0, "mult": 10.0}
+
+
+def rms(values: jax.Array) -> jax.Array:
+    return root(jnp.square(values).mean())
+
+
+def decompose(v: jax.Array, pivot: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """Eq. 1: the signed length of v along its unit pivot, and the length of the rest."""
+    along = (v * pivot).sum(-1)
+    return along, length(v - along[:, None] * pivot)
+
+
+def circle_score(along: jax.Array, across: jax.Array, score: Score) -> jax.Array:
+    projected = root(jnp.square(along))
+    realness = -projected / rms(projected)  # Eq. 2
+    diversifiability = across / rms(across)  # Eq. 3
+    if score == "add":
+        return realness + diversifiability  # Eq. 4a
+    if score == "mult":
+        return jnp.arctan2(diversifiability, -realness)  # Eq. 4b
+    return realness
+
+
+def relativistic_loss(high: jax.Array, low: jax.Array) -> jax.Array:
+    """Eq. 5, on scores that are already multiplied by tau. D puts the reals high, and G the fakes."""
+    return nn.softplus(low.mean() - high).mean() + nn.softplus(low - high.mean()).mean()
+
+
+def center_loss(radius: jax.Array) -> jax.Array:
+    """Eq. 6."""
+    return optax.huber_loss(radius).mean()
+
+
+def radius_loss(radius: jax.Array) -> jax.Array:
+    """Eq. 7, with the 1/n of the authors' code for the paper's 1/n^2."""
+    return optax.huber_loss(radius - rms(radius)).mean()
+
+
+class CircleHead(nn.Module):
+    """Scores a batch that holds both reals and fakes, with one centre and one pivot per class."""
+
+    num_classes: int = 0
+    score: Score = "real"
+    tau: float = 0  # 0: the paper's value for the score
+
+    @nn.compact
+    def __call__(self, embeddings: jax.Array, labels: jax.Array | None = None) -> Verdict:
+        center, pivot = self.center_and_pivot(embeddings, labels)
+        # Algorithm 1 in one backward pass: Eq. 6 reaches only the centres, and nothing else reaches them.
+        centered = embeddings - stop_gradient(center)
+        radius = length(centered)
+        along, across = decompose(centered / radius[:, None], pivot)
+        return Verdict(
+            score=(self.tau or TAU[self.score]) * circle_score(along, across, self.score),
+            penalties={"radius": radius_loss(radius)},
+            side_losses={"center": center_loss(length(stop_gradient(embeddings) - center))},
+            monitors={"radius": radius, "latitude": jnp.degrees(jnp.arctan2(jnp.abs(along), across))},
+        )
+
+    def center_and_pivot(self, embeddings: jax.Array, labels: jax.Array | None) -> tuple[jax.Array, jax.Array]:
+        shape = (max(self.num_classes, 1), embeddings.shape[-1])
+        draw = nn.initializers.glorot_uniform() if self.num_classes else nn.initializers.orthogonal()
+        centers, pivots = self.param("centers", nn.initializers.zeros, shape), self.param("pivots", draw, shape)
+        pivots = pivots / length(pivots)[:, None]
+        if not self.num_classes:
+            return centers, pivots
+        if labels is None:
+            raise ValueError("A CircleHead with classes needs labels.")
+        return centers[labels], pivots[labels]
+
+
+@dataclasses.dataclass(frozen=True)
+class Circle(Head, name="circle"):
+    score: Score = "real"
+    tau: Weight = 0.0
+    couples_batch = True
+
+    def module(self, num_classes: int, style: Style) -> nn.Module:
+        return CircleHead(num_classes, self.score, self.tau)
+
+
+@dataclasses.dataclass(frozen=True)
+class Relativistic(Loss, name="relativistic"):
+    """Eq. 5 and the auxiliary classifier's Eq. 8. The head adds Eq. 7 to D's loss."""
+
+    relativistic = True
+
+    def discriminator(self, real: Verdict, fake: Verdict) -> Terms:
+        return {"adversarial": relativistic_loss(real.score, fake.score), "class": real.class_loss()}
+
+    def generator(self, real: Verdict | None, fake: Verdict) -> Terms:
+        assert real is not None
+        return {"adversarial": relativistic_loss(fake.score, real.score), "class": fake.class_loss()}
