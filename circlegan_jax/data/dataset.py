@@ -1,0 +1,111 @@
+"""What every source opens as."""
+
+import dataclasses
+import hashlib
+import operator
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from circlegan_jax.data.classes import readable
+from circlegan_jax.data.images import Target, to_pixels
+from circlegan_jax.errors import listing
+
+MEMORY_LIMIT = 2 << 30  # bytes of decoded images that are held in memory
+Rows = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
+
+
+def digest_of(*parts: Any) -> str:
+    """A hash of arrays' bytes and of anything else's repr."""
+    digest = hashlib.sha256()
+    for part in parts:
+        digest.update(np.ascontiguousarray(part).data if isinstance(part, np.ndarray) else ascii(part).encode())
+    return digest.hexdigest()
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Dataset(Sequence[tuple[np.ndarray, int]]):
+    """A sequence of (uint8 HWC image, label). With no classes, `class_names` is empty and every label is 0."""
+
+    read: Rows = dataclasses.field(repr=False)  # row numbers to their images and their int32 labels
+    size: int
+    shape: tuple[int, int, int]
+    class_names: list[str]
+    digest: str  # of the source's content: the same wherever it lies, packed or not, and at any size
+    labels: np.ndarray | None = dataclasses.field(
+        default=None, repr=False
+    )  # None if that needs a pass over a large set
+    earlier_shapes: tuple[tuple[int, ...], ...] = ()  # that the pixels were resized to on the way
+    in_memory: bool = False
+
+    @classmethod
+    def of_arrays(cls, images: np.ndarray, labels: np.ndarray, class_names: list[str], digest: str) -> "Dataset":
+        labels = labels.astype(np.int32)
+        shape = (images.shape[1], images.shape[2], images.shape[3])
+        return cls(lambda rows: (images[rows], labels[rows]), len(images), shape, class_names, digest, labels, (), True)
+
+    def __len__(self) -> int:
+        return self.size
+
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, slice):
+            return [self[row] for row in range(self.size)[index]]
+        images, labels = self.read(np.array([range(self.size)[operator.index(index)]]))
+        return images[0], int(labels[0])
+
+    @property
+    def class_counts(self) -> list[int] | None:
+        if self.labels is None or not self.class_names:
+            return None
+        return np.bincount(self.labels, minlength=len(self.class_names)).tolist()
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * int(np.prod(self.shape))
+
+    @property
+    def pixel_digest(self) -> str:
+        """Changes whenever a pixel or a label might."""
+        return digest_of(self.digest, self.earlier_shapes, self.shape, self.class_names)
+
+    def chunks(self, rows: int = 256) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        for start in range(0, self.size, rows):
+            yield self.read(np.arange(start, min(start + rows, self.size)))
+
+    def subset(self, rows: np.ndarray) -> "Dataset":
+        labels, digest = None if self.labels is None else self.labels[rows], digest_of(self.digest, rows)
+        return dataclasses.replace(
+            self, read=lambda at: self.read(rows[at]), size=len(rows), labels=labels, digest=digest
+        )
+
+    def converted(self, target: Target) -> "Dataset":
+        """The same rows, resized as they are read."""
+        if (shape := target.shape_for(self.shape)) == self.shape:
+            return self
+
+        def read(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            images, labels = self.read(rows)
+            return np.stack([to_pixels(image, target) for image in images]), labels
+
+        earlier = (*self.earlier_shapes, self.shape)
+        return dataclasses.replace(self, read=read, shape=shape, earlier_shapes=earlier, in_memory=False)
+
+    def loaded(self) -> "Dataset":
+        """The same rows in memory, if they fit."""
+        if self.in_memory or self.nbytes > MEMORY_LIMIT:
+            return self
+        images, labels = np.empty((self.size, *self.shape), np.uint8), np.empty(self.size, np.int32)
+        for index, chunk in enumerate(self.chunks(256)):
+            images[256 * index :][:256], labels[256 * index :][:256] = chunk
+        held = Dataset.of_arrays(images, labels, self.class_names, self.digest)
+        return dataclasses.replace(held, earlier_shapes=self.earlier_shapes)
+
+    def describe(self) -> str:
+        summary = f"{self.size:,} images of {'x'.join(map(str, self.shape))}"
+        if not self.class_names:
+            return f"{summary}, with no classes"
+        names = [readable(name) for name in self.class_names]
+        if self.class_counts:
+            names = [f"{name} ({count:,})" for name, count in zip(names, self.class_counts, strict=True)]
+        return f"{summary} in {len(names):,} classes: {listing(names)}"

@@ -1,0 +1,24 @@
+"""What a source offers before its images are decoded."""
+
+import dataclasses
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+
+class Record(NamedTuple):
+    row: int
+    name: str  # for messages
+    content: bytes | np.ndarray
+    label: int
+
+
+@dataclasses.dataclass(frozen=True)
+class Records:
+    scan: Callable[[], Iterator[Record]]  # every row once, in whatever order is quickest to read
+    size: int
+    class_names: list[str]
+    split: str | None = None  # None where the source has no splits
+    digest: str | None = None  # None: hash the content while decoding it
+    earlier_shapes: tuple[tuple[int, ...], ...] = ()

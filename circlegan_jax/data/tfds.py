@@ -1,0 +1,199 @@
+"""Reads TFDS image sets in both their file formats, without TensorFlow. Only `download` needs it."""
+
+import dataclasses
+import importlib.util
+import os
+import re
+import shlex
+import struct
+import subprocess
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import tensorflow_datasets as tfds
+from etils import epath
+from tensorflow_datasets.proto import tf_example_pb2
+
+from circlegan_jax import files
+from circlegan_jax.data.dataset import Dataset, digest_of
+from circlegan_jax.data.images import Target, to_pixels
+from circlegan_jax.data.layout import SPLITS, MissingSplit
+from circlegan_jax.data.records import Record, Records
+from circlegan_jax.errors import UserError, listing
+
+INSTALL = "`make setup EXTRAS=tfds`, or `pip install '.[tfds]'` in the checkout"
+
+
+def root_folder(data_dir: str) -> str:
+    return str(files.resolve(data_dir or os.environ.get("TFDS_DATA_DIR") or "~/tensorflow_datasets"))
+
+
+def download(name: str, data_dir: str, manual_dir: str = "") -> None:
+    """Downloads and prepares a stock set as ArrayRecord. It loads TensorFlow, so it gets a process of its own."""
+    _check_name(name)
+    if not importlib.util.find_spec("tensorflow"):
+        raise UserError(f"Preparing tfds:{name} needs TensorFlow. Install it with {INSTALL}.")
+    os.environ.update(CUDA_VISIBLE_DEVICES="", JAX_PLATFORMS="cpu")
+    manual = str(files.resolve(manual_dir)) if manual_dir else None
+    try:
+        builder = tfds.builder_cls(re.split("[/:]", name)[0]) and tfds.builder(
+            name, data_dir=root_folder(data_dir), try_gcs=False, file_format="array_record"
+        )
+        builder.download_and_prepare(
+            download_config=tfds.download.DownloadConfig(manual_dir=manual, try_download_gcs=False)
+        )
+    except Exception as error:  # Each builder raises its own kinds.
+        cause = "\n".join(str(error).strip().splitlines()[:12])
+        raise UserError(f"tfds:{name} could not be prepared in {root_folder(data_dir)}: {cause}") from error
+
+
+def _check_name(name: str) -> None:
+    if not re.fullmatch(r"\w+(/[\w.+-]+)?(:[\d*]+\.[\d*]+\.[\d*]+)?", name):  # A namespace would go to a remote index.
+        raise UserError(f"tfds:{name} is not of the form tfds:NAME, tfds:NAME/CONFIG or tfds:NAME:1.2.3.")
+
+
+def _prepared_builder(name: str, data_dir: str, may_download: bool) -> Any:
+    _check_name(name)
+    folder = root_folder(data_dir)
+    try:
+        return tfds.core.read_only_builder.builder_from_files(name, data_dir=folder)
+    except tfds.core.DatasetNotFoundError:
+        pass
+    command = ["download", f"--source=tfds:{name}", f"--data_dir={folder}"]
+    has_tensorflow = importlib.util.find_spec("tensorflow")
+    if (
+        may_download
+        and has_tensorflow
+        and not subprocess.run([sys.executable, "-m", "circlegan_jax", *command]).returncode
+    ):
+        return _prepared_builder(name, data_dir, may_download=False)
+    raise UserError(
+        f"tfds:{name} is not prepared in {folder}. If it is elsewhere, give that folder as the data_dir.\n"
+        + ("Otherwise run:" if has_tensorflow else f"Otherwise install the tfds extra ({INSTALL}) and run:")
+        + f"\n  circlegan {shlex.join(command)}"
+    )
+
+
+@dataclasses.dataclass(frozen=True)
+class TFDSSplit:
+    name: str
+    builder: Any
+    split: str  # perhaps with a slice: train[:1000]
+
+    @classmethod
+    def find(cls, name: str, split: str, data_dir: str, may_download: bool) -> "TFDSSplit":
+        builder = _prepared_builder(name, data_dir, may_download)
+        splits = list(builder.info.splits)
+        split = next((known for known in splits if split not in splits and SPLITS.get(split) == known), split)
+        try:
+            size = builder.info.splits[split].num_examples
+        except (KeyError, ValueError, AssertionError) as error:
+            raise MissingSplit(f"tfds:{name} has no split {split!r}. It has {listing(splits)}.") from error
+        if not size:
+            raise UserError(f"There are no images in split {split} of tfds:{name}, in {builder.data_dir}.")
+        return cls(name, builder, split)
+
+    def __len__(self) -> int:
+        return self.builder.info.splits[self.split].num_examples
+
+    @property
+    def random_access(self) -> bool:
+        return self.builder.info.file_format == tfds.core.FileFormat.ARRAY_RECORD
+
+    @property
+    def digest(self) -> str:
+        """From what TFDS records, since hashing ImageNet would take an hour."""
+        info = self.builder.info
+        return digest_of(info.full_name, self.split, len(self), info.splits[self.split].num_bytes)
+
+    @property
+    def stamp(self) -> str:
+        return digest_of(self.digest, (epath.Path(self.builder.data_dir) / "dataset_info.json").stat().mtime)
+
+    @property
+    def channels(self) -> int:
+        return 1 if self.builder.info.features[self._key(tfds.features.Image, "image")].shape[-1] == 1 else 3
+
+    def records(self) -> Records:
+        parse, class_names = self._parser()
+
+        def scan() -> Iterator[Record]:
+            return (parse(row, serialized) for row, serialized in enumerate(self._serialized()))
+
+        return Records(scan, len(self), class_names, self.split, self.digest)
+
+    def streamed(self, target: Target) -> Dataset:
+        """Decodes rows as they are asked for."""
+        source, (parse, class_names) = self._array_records(), self._parser()
+
+        def pixels(record: Record) -> np.ndarray:
+            try:
+                return to_pixels(record.content, target)
+            except Exception as error:
+                raise UserError(f"{record.name} cannot be read: {error}.") from error
+
+        def read(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            records = list(map(parse, rows.tolist(), source.__getitems__(rows.tolist())))
+            return np.stack([pixels(record) for record in records]), np.array([r.label for r in records], np.int32)
+
+        return Dataset(read, len(self), read(np.array([0]))[0].shape[1:], class_names, self.digest)
+
+    def _key(self, kind: type, usual: str) -> str | None:
+        """The feature of this kind: the supervised one, else the one with the usual name, else the only one."""
+        features = self.builder.info.features
+        keys = [key for key in features.keys() if isinstance(features[key], kind)]  # noqa: SIM118
+        preferred = [key for key in (*(self.builder.info.supervised_keys or ()), usual) if key in keys]
+        if kind is tfds.features.Image and not preferred and len(keys) != 1:
+            raise UserError(
+                f"tfds:{self.name} must have one image feature, or one named image. It has {listing(features.keys())}."
+            )
+        return preferred[0] if preferred else keys[0] if len(keys) == 1 else None
+
+    def _parser(self) -> tuple[Any, list[str]]:
+        image_key, label_key = self._key(tfds.features.Image, "image"), self._key(tfds.features.ClassLabel, "label")
+
+        def fields(serialized: bytes) -> tuple[bytes, int]:
+            features = tf_example_pb2.Example.FromString(serialized).features.feature
+            return features[image_key].bytes_list.value[0], features[label_key].int64_list.value[0] if label_key else -1
+
+        labelled = fields(next(self._serialized()))[1] >= 0  # Unlabelled splits have -1 throughout.
+        class_names = list(self.builder.info.features[label_key].names) if labelled else []
+
+        def parse(row: int, serialized: bytes) -> Record:
+            (content, label), name = fields(serialized), f"row {row} of tfds:{self.name}"
+            if not (0 <= label < len(class_names) if labelled else label < 0):
+                raise UserError(f"Split {self.split} mixes labelled and unlabelled images: {name} has label {label}.")
+            return Record(row, name, content, max(label, 0))
+
+        return parse, class_names
+
+    def _array_records(self) -> Any:
+        raw = tfds.decode.DeserializeMethod.RAW_BYTES
+        return self.builder.as_data_source(self.split, deserialize_method=raw)
+
+    def _serialized(self) -> Iterator[bytes]:
+        if self.random_access:
+            source = self._array_records()
+            for start in range(0, len(self), 256):
+                yield from source.__getitems__(range(start, min(start + 256, len(self))))
+        elif self.builder.info.file_format in (None, tfds.core.FileFormat.TFRECORD):
+            for part in self.builder.info.splits[self.split].file_instructions:
+                yield from _tfrecords(epath.Path(part.filename), part.skip, part.take)
+        else:
+            raise UserError(
+                f"tfds:{self.name} is stored as {self.builder.info.file_format}, not ArrayRecord or TFRecord."
+            )
+
+
+def _tfrecords(path: epath.Path, skip: int, take: int) -> Iterator[bytes]:
+    """Each record is an 8-byte length, a 4-byte checksum, the data, and another checksum."""
+    with path.open("rb") as file:
+        for index in range(skip + take):
+            header = file.read(12)
+            length = struct.unpack("<Q4x", header)[0] if len(header) == 12 else -1
+            if not 0 <= length < 1 << 31 or len(body := file.read(length + 4)) != length + 4:
+                raise UserError(f"{path} is cut off or damaged at record {index}. Copy it again.")
+            if index >= skip:
+                yield body[:-4]
