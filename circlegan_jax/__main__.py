@@ -1,0 +1,3 @@
+from circlegan_jax.cli import main
+
+main()

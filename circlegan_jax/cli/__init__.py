@@ -1,0 +1,39 @@
+"""The command line. Parsing imports nothing heavy, so `--help` and a mistyped flag answer at once."""
+
+import contextlib
+import importlib
+import os
+import sys
+import traceback
+from collections.abc import Sequence
+
+from circlegan_jax.cli.parser import parse
+from circlegan_jax.errors import UserError
+
+
+def run(arguments: Sequence[str]) -> None:
+    args = parse(arguments)
+    module, function = args.handler
+    getattr(importlib.import_module(f"{__name__}.{module}"), function)(args)
+
+
+def main() -> None:
+    try:
+        run(sys.argv[1:])
+    except (UserError, OSError) as error:
+        _fail(f"Error: {error}", 1)
+    except ModuleNotFoundError as error:
+        _fail(f"Error: {error}. Run `make setup` in the checkout, then use .venv/bin/python or .venv/bin/circlegan.", 1)
+    except KeyboardInterrupt:
+        _fail("Interrupted.", 130)
+    except Exception:
+        _fail(traceback.format_exc(), 1)
+
+
+def _fail(message: str, status: int) -> None:
+    print(message, file=sys.stderr, flush=True)
+    if (jax := sys.modules.get("jax")) and hasattr(jax, "distributed") and jax.distributed.is_initialized():
+        with contextlib.suppress(OSError):
+            sys.stdout.flush()
+        os._exit(status)  # A normal exit would wait for the other processes, which are waiting for this one.
+    sys.exit(status)

@@ -1,0 +1,183 @@
+"""Every command and flag."""
+
+import argparse
+from collections.abc import Sequence
+from typing import Any, NoReturn
+
+from circlegan_jax.errors import suggestion
+
+SOURCE = "a folder, a zip or tar archive, an .npz, prepared data, or tfds:NAME"
+EXAMPLES = """With no command it trains:
+  circlegan --config=quickstart
+  circlegan --config=folder --config.data.source=~/photos --config.data.image_size=64
+  circlegan --config=imagenet128 --dry_run
+  circlegan sample --workdir=runs/quickstart --num=100 --out=grid.png
+
+`circlegan COMMAND --help` lists a command's flags."""
+
+
+class Parser(argparse.ArgumentParser):
+    def __init__(self, **options: Any) -> None:
+        super().__init__(allow_abbrev=False, formatter_class=argparse.RawDescriptionHelpFormatter, **options)
+
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"Error: {message}\nSee `{self.prog} --help`.\n")
+
+
+def positive(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"must be a whole number of at least 1, not {text!r}")
+    return int(text)
+
+
+def point(text: str) -> tuple[float, float]:
+    across, down = text.split(",")
+    return float(across), float(down)
+
+
+def _model_flags(command: Parser, required: bool = True) -> None:
+    command.add_argument("--workdir", required=required, help="a run, one of its checkpoints, or an export")
+    command.add_argument("--step", help="a kept step, or best (default: the latest)")
+    command.add_argument(
+        "--weights", choices=("averaged", "raw"), help="G's averaged weights, or the raw ones of the paper"
+    )
+
+
+def _drawing_flags(
+    command: Parser, num: int, out: str, counted: str = "images", kinds: str = "a .png, .jpg or .webp"
+) -> None:
+    _model_flags(command)
+    command.add_argument("--num", type=positive, default=num, help=f"how many {counted} (default: {num})")
+    command.add_argument("--classes", help="names or indices, with commas, taken in turn (default: all)")
+    command.add_argument("--seed", type=int, default=0)
+    command.add_argument("--truncation", type=float, help="keep latents within plus or minus this; 0.5 to 2 is usual")
+    command.add_argument("--out", default=out, help=f"{kinds} (default: {out})")
+
+
+def _source_flags(command: Parser) -> None:
+    command.add_argument("--split", help="of a source that has splits (default: train, or the run's)")
+    command.add_argument("--data_dir", help="TFDS's folder (default: $TFDS_DATA_DIR or ~/tensorflow_datasets)")
+
+
+def _reference_flags(command: Parser) -> None:
+    command.add_argument("--reference", metavar="SOURCE", help=f"the real images (default: the run's data): {SOURCE}")
+    _source_flags(command)
+
+
+def _classifier_flags(command: Parser) -> None:
+    command.add_argument("--classifier_steps", type=positive, help="a shorter or longer schedule for the classifiers")
+    command.add_argument("--classifier_depth", type=int, choices=(8, 14, 20, 32), help="another ResNet for them")
+
+
+def build() -> tuple[Parser, dict[str, Parser]]:
+    parser = Parser(
+        prog="circlegan", description="Trains, scores and samples CircleGAN and its baselines.", epilog=EXAMPLES
+    )
+    commands = parser.add_subparsers(metavar="COMMAND", required=True)
+
+    def add(name: str, module: str, summary: str) -> Parser:
+        command = commands.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")
+        command.set_defaults(handler=(module, name))
+        return command
+
+    command = add("train", "training", "train a model, or resume its run")
+    command.add_argument(
+        "--config", required=True, help="a shipped config's name, or a file; NAME:ARGUMENT passes an argument"
+    )
+    command.add_argument(
+        "--config.FIELD", metavar="VALUE", help="override a field, as in --config.generator.learning_rate=2e-4"
+    )
+    command.add_argument("--workdir", help="where the run lives (default: runs/NAME)")
+    command.add_argument(
+        "--dry_run", action="store_true", help="check the config and count parameters and FLOPs; needs no data"
+    )
+
+    command = add("sample", "pictures", "draw images")
+    _drawing_flags(command, 64, "grid.png", kinds="a grid (.png, .jpg, .webp), an .npz, or a folder for PNGs by class")
+    command.add_argument("--batch_size", type=positive, default=256, help="images in memory at a time; it changes none")
+
+    command = add("interpolate", "pictures", "draw paths between latents and between classes")
+    _drawing_flags(command, 8, "interpolation.png", "paths", "strips (.png, .jpg) or an animation (.gif, .webp)")
+    command.add_argument(
+        "--between", choices=("latents", "classes", "both"), default="latents", help="what changes along a path"
+    )
+    command.add_argument(
+        "--frames", type=positive, help="from one stop to the next (default: 10, or 24 in an animation)"
+    )
+
+    command = add("nearest", "pictures", "show the training images nearest to each sample, as a check on memorising")
+    _drawing_flags(command, 10, "nearest.png", "samples")
+    command.add_argument("--neighbours", type=positive, default=5)
+    _reference_flags(command)
+
+    command = add("attention", "pictures", "draw the generator's attention maps")
+    _drawing_flags(command, 6, "attention.png")
+    command.add_argument("--points", type=point, nargs="+", metavar="X,Y", help="query points, each from 0 to 1")
+    command.add_argument("--resolution", type=positive, help="which layer (default: the last)")
+
+    command = add("evaluate", "scoring", "score a run, or any images against any others")
+    _model_flags(command, required=False)
+    command.add_argument("--images", metavar="SOURCE", help="what to score, in place of a run")
+    _reference_flags(command)
+    command.add_argument("--reference_split", help="where it differs from --split")
+    command.add_argument(
+        "--metrics", help="of fid, is, kid, precision, recall, density, coverage, class_fid, gan_train, gan_test"
+    )
+    command.add_argument("--extractor", help="inception (default), inception_torchvision, dinov2_SIZE or classifier")
+    command.add_argument("--extractor_weights", metavar="PATH", help="a local copy of the extractor's weights")
+    command.add_argument("--num", type=positive, help="how many images to score (default: the config's 50,000, or all)")
+    command.add_argument("--seed", type=int, default=0)
+    command.add_argument("--truncation", type=float)
+    command.add_argument("--image_size", type=positive, help="for two sources (default: the size they have)")
+    command.add_argument("--batch_size", type=positive, help="of the extractor (default: 32 a device)")
+    _classifier_flags(command)
+    command.add_argument("--out", help="a JSON file for the scores and their protocol")
+
+    command = add("tsne", "scoring", "plot real and generated images in a classifier's features")
+    _drawing_flags(command, 250, "tsne.png", "real and generated images of each class")
+    _reference_flags(command)
+    _classifier_flags(command)
+
+    command = add("report", "sharing", "write report.html in a run's workdir")
+    command.add_argument("--workdir", required=True)
+
+    command = add("export", "sharing", "write a small folder with the generator")
+    _model_flags(command)
+    command.add_argument("--out", required=True, metavar="DIR")
+    command.add_argument("--discriminator", action="store_true", help="add D, for those who will fine-tune it")
+
+    command = add("prepare", "data", "decode and resize a source once, for fast random reads")
+    command.add_argument("--source", required=True, help=SOURCE)
+    command.add_argument("--out", required=True, metavar="DIR")
+    command.add_argument("--image_size", type=positive, help="(default: the size the images have)")
+    command.add_argument("--channels", type=int, choices=(1, 3))
+    _source_flags(command)
+
+    command = add("download", "data", "download and prepare a stock TFDS set; needs the tfds extra")
+    command.add_argument("--source", required=True, metavar="tfds:NAME")
+    command.add_argument("--data_dir", help="TFDS's folder")
+    command.add_argument(
+        "--manual_dir", help="the folder with files that must be fetched by hand, such as ImageNet's tars"
+    )
+    return parser, dict(commands.choices)
+
+
+def parse(arguments: Sequence[str]) -> argparse.Namespace:
+    parser, commands = build()
+    rest = list(arguments) or ["--help"]
+    if rest[0].startswith("-") and rest[0] not in ("-h", "--help"):
+        rest.insert(0, "train")
+    overrides = {}
+    while rest[0] == "train" and (flags := [index for index, item in enumerate(rest) if item.startswith("--config.")]):
+        field, equals, value = rest.pop(index := flags[0]).removeprefix("--config.").partition("=")
+        has_value_next = index < len(rest) and not rest[index].startswith("--")
+        overrides[field] = value if equals else rest.pop(index) if has_value_next else "True"
+    args, unknown = parser.parse_known_args(rest)
+    if unknown:
+        known = commands[rest[0]].format_usage().replace("[", " ").replace("]", " ").split()
+        hint = " Config fields are set as --config.FIELD=VALUE." if rest[0] == "train" else ""
+        commands[rest[0]].error(
+            f"there is no flag {unknown[0]}.{suggestion(unknown[0].partition('=')[0], known) or hint}"
+        )
+    args.overrides = overrides
+    return args

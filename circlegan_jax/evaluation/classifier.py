@@ -1,0 +1,144 @@
+"""The classifier behind GAN-train and GAN-test (Shmelkov et al., 2018), and behind the `classifier` extractor."""
+
+import contextlib
+import dataclasses
+import functools
+import math
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jax.experimental import multihost_utils
+
+from circlegan_jax import mesh as meshes
+from circlegan_jax.console import progress
+from circlegan_jax.data.dataset import Dataset, digest_of
+from circlegan_jax.data.stream import Stream
+from circlegan_jax.errors import UserError
+from circlegan_jax.evaluation.extractors import Extractor
+from circlegan_jax.evaluation.features import stream_features
+from circlegan_jax.evaluation.memo import remembered
+from circlegan_jax.layers.backend import Backend
+from circlegan_jax.layers.convolutions import pool
+from circlegan_jax.layers.kernels import Style
+from circlegan_jax.layers.linear import Conv1x1, Conv3x3, Dense, StridedConv
+from circlegan_jax.layers.norms import BatchNorm
+
+STANDING_BATCHES = 32
+
+
+@dataclasses.dataclass(frozen=True)
+class Recipe:
+    depth: int
+    steps: int
+
+    @property
+    def batch_size(self) -> int:
+        return 128 if self.depth == 32 else 64
+
+
+PUBLISHED = Recipe(depth=32, steps=64_000)
+QUICK = Recipe(depth=8, steps=500)
+
+
+class Classifier(nn.Module):
+    """A pre-activation ResNet. Images of 64 px or more are pooled after the first conv, to between 32 and 63."""
+
+    depth: int
+    num_classes: int
+    backend: Backend
+
+    @nn.compact
+    def __call__(self, images: jax.Array) -> tuple[jax.Array, jax.Array]:
+        style = Style("none", "glorot_relu", self.backend)
+        x = Conv3x3(16, style, use_bias=False)(images / 128 - 1)
+        while min(x.shape[1:3]) >= 64:
+            x = pool(x[:, : x.shape[1] // 2 * 2, : x.shape[2] // 2 * 2])
+        for width in (16, 32, 64):
+            for index in range((self.depth - 2) // 6):
+                h = nn.relu(BatchNorm(1e-5)(x))
+                if index == 0 and width > 16:
+                    h = jnp.pad(h, ((0, 0), (0, h.shape[1] % 2), (0, h.shape[2] % 2), (0, 0)))
+                    x, h = Conv1x1(width, style, False)(h[:, ::2, ::2]), StridedConv(width, style, False, 3)(h)
+                else:
+                    x, h = Conv1x1(width, style, False)(h) if index == 0 else x, Conv3x3(width, style, False)(h)
+                x = x + Conv3x3(width, style, False)(nn.relu(BatchNorm(1e-5)(h)))
+        features = nn.relu(BatchNorm(1e-5)(x)).mean((1, 2))
+        return features, Dense(self.num_classes, style.linear())(features)
+
+
+def _augment(key: jax.Array, images: jax.Array) -> jax.Array:
+    """A flip, a shift of up to 4 px with zero (mid-grey) fill, and noise of one grey level."""
+    flip_key, shift_key, noise_key = jax.random.split(key, 3)
+    images = images + jax.random.uniform(noise_key, images.shape)
+    images = jnp.where(jax.random.bernoulli(flip_key, shape=(len(images), 1, 1, 1)), images[:, :, ::-1], images)
+    padded = jnp.pad(images, ((0, 0), (4, 4), (4, 4), (0, 0)), constant_values=128)
+    corners = jax.random.randint(shift_key, (len(images), 2), 0, 9)
+    return jax.vmap(lambda image, at: jax.lax.dynamic_slice(image, (*at, 0), images.shape[1:]))(padded, corners)
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _step(network: Classifier, params: Any, velocity: Any, batch: Any, step: int, steps: int) -> tuple[Any, Any]:
+    """SGD with momentum 0.9 and weight decay 2e-4. The rate of 0.1 falls tenfold at a half and at three quarters."""
+
+    def loss(params: Any) -> jax.Array:
+        _, logits = network.apply({"params": params}, _augment(jax.random.key(step), batch[0]))
+        return optax.softmax_cross_entropy_with_integer_labels(logits, batch[1]).mean()
+
+    rate = 0.1 * jnp.where(step < steps / 2, 1, jnp.where(step < 0.75 * steps, 0.1, 0.01))
+    velocity = jax.tree.map(
+        lambda v, grad, param: 0.9 * v + grad + 2e-4 * param, velocity, jax.grad(loss)(params), params
+    )
+    return jax.tree.map(lambda param, v: param - rate * v, params, velocity), velocity
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _statistics(network: Classifier, params: Any, images: jax.Array) -> Any:
+    return network.apply({"params": params}, images, mutable=["statistics"])[1]["statistics"]
+
+
+def _train(network: Classifier, dataset: Dataset, recipe: Recipe, title: str) -> dict[str, Any]:
+    """A batch this small cannot fill a pod, so each host trains on its own devices and all take the first's result."""
+    mesh = meshes.make_mesh(jax.local_devices()[: math.gcd(recipe.batch_size, jax.local_device_count())])
+    init = jax.jit(
+        functools.partial(network.init, mutable=["params"]), compiler_options=network.backend.run_once_options
+    )
+    params = jax.device_get(init(jax.random.key(0), np.zeros((1, *dataset.shape), np.uint8))["params"])
+    params, velocity = meshes.place((params, jax.tree.map(np.zeros_like, params)), meshes.replicated(mesh))
+    statistics, total = [], recipe.steps + STANDING_BATCHES
+    with contextlib.closing(Stream(dataset, 0, recipe.batch_size).batches(0, total)) as batches:
+        for step, (images, labels) in enumerate(progress(batches, title, total=total, unit="step", delay=1)):
+            batch = jax.device_put((images[0], labels[0]), meshes.split(mesh))
+            if step < recipe.steps:
+                params, velocity = _step(network, params, velocity, batch, step, recipe.steps)
+            else:  # A running mean would lag far behind on a short schedule.
+                statistics.append(jax.device_get(_statistics(network, params, batch[0])))
+    variables = {
+        "params": jax.device_get(params),
+        "statistics": jax.tree.map(lambda *all: np.mean(all, 0), *statistics),
+    }
+    if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(variables)):
+        raise UserError(f"{title}: its weights turned non-finite, so there is no score.")
+    return multihost_utils.broadcast_one_to_all(variables) if jax.process_count() > 1 else variables
+
+
+def trained_classifier(dataset: Dataset, recipe: Recipe, real: bool = True) -> Extractor:
+    """One of real data is trained once, and cached."""
+    network = Classifier(recipe.depth, len(dataset.class_names), Backend.detect("float32"))
+    key = ("classifier", dataset.pixel_digest, recipe)
+    if real:
+        variables = remembered(key, lambda: _train(network, dataset, recipe, "Classifier of real images"))
+    else:
+        variables = _train(network, dataset, recipe, "Classifier of samples")
+    return Extractor(
+        "classifier", "_classifier", digest_of(*jax.tree.leaves(variables)), "none", variables, network.apply
+    )  # type: ignore[arg-type]
+
+
+def accuracy(classifier: Extractor, dataset: Dataset) -> float:
+    """In percent, as the papers give it."""
+    batches = stream_features(classifier, dataset, "Classifying")
+    return 100 * sum(int((np.argmax(logits, 1) == labels).sum()) for _, logits, labels in batches) / len(dataset)  # type: ignore[arg-type]

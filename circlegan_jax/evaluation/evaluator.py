@@ -1,0 +1,192 @@
+"""Scores images or a model under one protocol, and records that protocol beside the scores."""
+
+import dataclasses
+import functools
+from typing import Any
+
+import numpy as np
+
+from circlegan_jax.data.classes import readable
+from circlegan_jax.data.dataset import Dataset, digest_of
+from circlegan_jax.data.images import Target
+from circlegan_jax.errors import UserError, listing
+from circlegan_jax.evaluation import classifier, extractors, features, metrics, neighbours
+from circlegan_jax.evaluation.features import Features
+from circlegan_jax.evaluation.memo import remembered
+from circlegan_jax.evaluation.reference import Reference, relabelled
+from circlegan_jax.sampling import Model
+from circlegan_jax.settings import EvaluationSettings, Settings
+
+BY_NEIGHBOURS = {"precision", "recall", "density", "coverage"}
+BY_ACCURACY = {"gan_train", "gan_test"}
+BY_CLASS = {"class_fid", *BY_ACCURACY}
+LEAST_IMAGES = {"is": metrics.IS_SPLITS, **dict.fromkeys(BY_NEIGHBOURS, neighbours.NEIGHBOURS + 1)}
+
+
+def is_better(name: str, value: float, than: float) -> bool:
+    return value < than if name.startswith(("fid", "kid", "class_fid")) else value > than
+
+
+@dataclasses.dataclass(frozen=True)
+class Scores:
+    values: dict[str, float]  # in the order asked for
+    protocol: dict[str, Any]
+
+    def to_json(self) -> dict[str, Any]:
+        return {**self.values, "protocol": self.protocol}
+
+
+class Evaluator:
+    def __init__(self, settings: EvaluationSettings, reference: Reference | None, batch_size: int = 0) -> None:
+        extractors.check_name(settings.extractor, settings.metrics)
+        self.settings, self.wanted, self.batch_size, self._reference = (
+            settings,
+            set(settings.metrics),
+            batch_size,
+            reference,
+        )
+        if not self.wanted:
+            raise UserError("Name at least one metric (evaluation.metrics).")
+        if (self.wanted & BY_CLASS or settings.extractor == "classifier") and not self.reference.dataset.class_names:
+            raise UserError(
+                "class_fid, gan_train, gan_test and the classifier extractor need a reference with classes."
+            )
+
+    @classmethod
+    def for_training(cls, settings: Settings, dataset: Dataset) -> "Evaluator":
+        """Finds now what would stop the first scoring, hours in."""
+        data, count = settings.data, settings.evaluation.num_samples
+        evaluator = cls(settings.evaluation, Reference(dataset, data.source, data.split, data.data_dir))
+        names = dataset.class_names if data.num_classes and settings.generator.conditioning != "none" else []
+        evaluator.check(
+            dataclasses.replace(dataset, size=count, class_names=names, labels=np.arange(count) % (len(names) or 1))
+        )
+        if evaluator.wanted - BY_ACCURACY:
+            evaluator.extractor  # noqa: B018
+        return evaluator
+
+    @property
+    def reference(self) -> Reference:
+        if self._reference is None:
+            raise UserError("These metrics compare with real images. Give --reference=SOURCE.")
+        return self._reference
+
+    @property
+    def protocol_digest(self) -> str:
+        return digest_of(
+            dataclasses.replace(self.settings, every=0, extractor_weights="", metrics=self.settings.metrics[:1])
+        )
+
+    @functools.cached_property
+    def extractor(self) -> extractors.Extractor:
+        if self.settings.extractor == "classifier":
+            return classifier.trained_classifier(self.reference.dataset, self.recipe(classifier.QUICK))
+        return extractors.pretrained_extractor(self.settings.extractor, self.settings.extractor_weights)
+
+    def recipe(self, default: classifier.Recipe) -> classifier.Recipe:
+        return classifier.Recipe(
+            self.settings.classifier_depth or default.depth, self.settings.classifier_steps or default.steps
+        )
+
+    def check(self, images: Dataset) -> None:
+        """Refuses, before any work, what the metrics cannot score."""
+        sets = {"images": images} | ({"reference images": self.reference.dataset} if self.wanted - {"is"} else {})
+        for metric in self.settings.metrics:
+            for role, dataset in sets.items():
+                if len(dataset) < (least := LEAST_IMAGES.get(metric, 2)) and (metric != "is" or dataset is images):
+                    raise UserError(f"{metric} needs {least} or more {role}, and there are {len(dataset)}.")
+        if self.wanted & BY_ACCURACY or self.settings.extractor == "classifier":
+            if images.shape[:2] != (shape := self.reference.dataset.shape[:2]):
+                raise UserError(f"A classifier needs one size, not {images.shape[:2]} and {shape}. Give --image_size.")
+        if self.wanted & BY_CLASS:
+            images = relabelled(images, self.reference.dataset.class_names, "The images")
+        if self.wanted & BY_ACCURACY:
+            self.reference.train_and_test  # noqa: B018
+        if "class_fid" in self.wanted and images.class_counts and (real_counts := self.reference.dataset.class_counts):
+            counts = zip(images.class_names, images.class_counts, real_counts, strict=True)
+            if few := [name for name, fake, real in counts if fake and min(fake, real) < 2]:
+                raise UserError(f"class_fid needs 2 or more images of a class on each side, unlike {listing(few)}.")
+
+    def score_model(self, model: Model, seed: int = 0, truncation: float | None = None) -> Scores:
+        scores = self.score(model.as_dataset(self.settings.num_samples, seed=seed, truncation=truncation))
+        drawn = {"step": model.step, "weights": model.weights, "seed": seed, "truncation": truncation}
+        return Scores(scores.values, drawn | scores.protocol)
+
+    def score(self, images: Dataset) -> Scores:
+        self.check(images)
+        images, protocol = features.in_folder_order(images), {"images": len(images), "image_shape": images.shape}
+        if self._reference:
+            real = self.reference
+            protocol |= {"reference": real.source, "split": real.split, "reference_images": len(real.dataset)}
+            protocol |= {"reference_shape": real.dataset.shape, "data_resize": "centre crop, Pillow bilinear"}
+            if self.wanted & BY_ACCURACY or self.settings.extractor == "classifier":
+                images = images.converted(Target(channels=real.dataset.shape[2]))
+        if self.wanted & BY_CLASS:
+            images = relabelled(images, self.reference.dataset.class_names, "The images")
+        by_features = self._by_features(images, protocol) if self.wanted - BY_ACCURACY else {}
+        values = by_features | (self._by_accuracy(images, protocol) if self.wanted & BY_ACCURACY else {})
+        named = {
+            name + (self.extractor.suffix if name in by_features else ""): values[name]
+            for name in self.settings.metrics
+        }
+        return Scores(named, protocol)
+
+    @functools.cached_property
+    def real_features(self) -> Features:
+        dataset = features.in_folder_order(self.reference.dataset)
+        key = ("features", dataset.pixel_digest, self.extractor.name, self.extractor.digest)
+        return Features(
+            **remembered(
+                key, lambda: vars(features.extract(self.extractor, dataset, "Real images", False, self.batch_size))
+            )
+        )
+
+    def _by_features(self, images: Dataset, protocol: dict[str, Any]) -> dict[str, float]:
+        extractor, values = self.extractor, {}
+        protocol |= {"extractor": extractor.name, "extractor_sha256": extractor.digest, "resize": extractor.resize}
+        if extractor.name == "classifier":
+            protocol["extractor_recipe"] = dataclasses.asdict(self.recipe(classifier.QUICK))
+        fake = features.extract(extractor, images, "Images", "is" in self.wanted, self.batch_size)
+        if "is" in self.wanted:
+            values["is"], protocol["is_std"] = metrics.inception_score(fake.logits)
+        if self.wanted <= {"is", *BY_ACCURACY}:
+            return values
+        real = self.real_features
+        protocol["rows_kept"] = {"images": len(fake.values), "reference": len(real.values)}
+        if self.wanted & {"fid", "class_fid"} and min(len(images), len(self.reference.dataset)) < 50_000:
+            protocol["note"] = "A Fréchet distance is biased upwards on few images. Compare it only at equal counts."
+        if "fid" in self.wanted:
+            values["fid"] = metrics.frechet_distance(fake.mean, fake.covariance, real.mean, real.covariance)
+        if "kid" in self.wanted:
+            values["kid"], protocol["kid_std"] = metrics.kernel_distance(fake.values, real.values)
+        if self.wanted & BY_NEIGHBOURS:
+            values |= neighbours.precision_recall_density_coverage(real.values, fake.values)
+            protocol["neighbours"] = neighbours.NEIGHBOURS
+        if "class_fid" in self.wanted:
+            protocol["class_fids"] = distances = _class_distances(fake, real, images.class_names)
+            values["class_fid"] = float(np.mean(list(distances.values())))
+        return values
+
+    def _by_accuracy(self, images: Dataset, protocol: dict[str, Any]) -> dict[str, float]:
+        (train, test, wording), recipe, values = self.reference.train_and_test, self.recipe(classifier.PUBLISHED), {}
+        protocol |= {"classifier_recipe": dataclasses.asdict(recipe), "test_set": wording, "test_images": len(test)}
+        images = images.loaded()
+        if "gan_test" in self.wanted:
+            of_reals = classifier.trained_classifier(train, recipe)
+            values["gan_test"] = classifier.accuracy(of_reals, images)
+            protocol["gan_train_of_real_images"] = classifier.accuracy(of_reals, test)
+        if "gan_train" in self.wanted:
+            values["gan_train"] = classifier.accuracy(classifier.trained_classifier(images, recipe, real=False), test)
+        return values
+
+
+def _class_distances(fake: Features, real: Features, class_names: list[str]) -> dict[str, float]:
+    """A class is left out if a large set's random cut kept fewer than two of its images."""
+    distances = {}
+    for label, name in enumerate(class_names):
+        pair = fake.values[fake.labels == label], real.values[real.labels == label]
+        if min(map(len, pair)) >= 2:
+            distances[name if readable(name) == name else f"{name} {readable(name)}"] = (
+                metrics.frechet_distance_of_rows(*pair)
+            )
+    return distances

@@ -1,0 +1,26 @@
+"""Keeps costly results on disk, under a key that names everything they depend on."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+from jax.experimental import multihost_utils
+
+from circlegan_jax import exports, files
+from circlegan_jax.data.dataset import digest_of
+
+VERSION = 1  # Raise it when a change to decoding, an extractor or the classifier alters what is cached.
+
+
+def remembered(key: tuple[Any, ...], compute: Callable[[], dict[str, Any]]) -> dict[str, Any]:
+    path = files.cache_dir("scores") / f"{digest_of(VERSION, key)}.safetensors"
+    # Computing takes all the processes, so if one host lacks the file they all compute.
+    found = (
+        multihost_utils.process_allgather(np.int32(path.exists())).all() if jax.process_count() > 1 else path.exists()
+    )
+    if found:
+        return exports.unpack(path)
+    arrays = compute()
+    files.write_bytes(path, exports.pack(arrays))
+    return arrays

@@ -1,0 +1,84 @@
+"""Nearest-neighbour measures. Distances are made a block of rows at a time, and never held whole."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from circlegan_jax import mesh as meshes
+from circlegan_jax.console import progress
+from circlegan_jax.data.dataset import Dataset
+
+NEIGHBOURS = 5
+BLOCK = 512  # rows per device
+
+
+def _squared_distances(a: jax.Array, b: jax.Array) -> jax.Array:
+    products = jnp.einsum("ad,bd->ab", a, b, precision="highest")
+    squares = jnp.square(a).sum(1)[:, None] + jnp.square(b).sum(1)
+    distances = squares - 2 * products
+    return jnp.where(distances > 1e-6 * squares, distances, 0)  # Below that it is rounding: the points are the same.
+
+
+@jax.jit
+def _radii(rows: jax.Array, everyone: jax.Array) -> jax.Array:
+    """The squared distance to the k-th nearest other point. The nearest of all is the point itself."""
+    distances = _squared_distances(rows, everyone)
+    for _ in range(NEIGHBOURS):  # Sorting would cost more than the distances.
+        distances = jnp.where(jnp.arange(len(everyone)) == distances.argmin(1)[:, None], jnp.inf, distances)
+    return distances.min(1)
+
+
+@jax.jit
+def _balls(rows: jax.Array, others: jax.Array, radii: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """How many of the others' balls hold each row, and its squared distance to the nearest of them."""
+    distances = _squared_distances(rows, others)
+    return (distances < radii).sum(1), distances.min(1)
+
+
+def precision_recall_density_coverage(real: np.ndarray, fake: np.ndarray) -> dict[str, float]:
+    """As Naeem et al. (2020) define all four, with k = 5 and open balls."""
+    mesh, centre = meshes.make_mesh(), real.mean(0)  # Centring keeps digits that float32 distances need.
+    block = min(BLOCK, max(len(real), len(fake))) * mesh.size
+    bar = progress(None, "Neighbours", total=2 * (len(real) + len(fake)), unit=" images", delay=1)
+
+    def by_rows(function: Callable[..., Any], rows: np.ndarray, others: np.ndarray, *extras: np.ndarray) -> Any:
+        shared, parts = meshes.place((others - centre, *extras), meshes.replicated(mesh)), []
+        for start in range(0, len(rows), block):
+            padded = np.resize(rows[start : start + block] - centre, (block, rows.shape[1]))
+            outputs = function(meshes.place(padded, meshes.split(mesh)), *shared)
+            parts.append(jax.device_get(jax.device_put(outputs, meshes.replicated(mesh))))
+            bar.update(min(block, len(rows) - start))
+        return jax.tree.map(lambda *pieces: np.concatenate(pieces)[: len(rows)], *parts)
+
+    with bar:
+        real_radii, fake_radii = by_rows(_radii, real, real), by_rows(_radii, fake, fake)
+        in_real_balls, _ = by_rows(_balls, fake, real, real_radii)
+        in_fake_balls, nearest_fake = by_rows(_balls, real, fake, fake_radii)
+    return {
+        "precision": float((in_real_balls > 0).mean()),
+        "recall": float((in_fake_balls > 0).mean()),
+        "density": float(in_real_balls.mean() / NEIGHBOURS),
+        "coverage": float((nearest_fake < real_radii).mean()),
+    }
+
+
+def nearest_images(images: np.ndarray, dataset: Dataset, count: int, mirrored: bool) -> tuple[np.ndarray, np.ndarray]:
+    """For each image, the `count` nearest rows by pixels, and their root-mean-square differences out of 255."""
+    views = [images, images[:, :, ::-1]] if mirrored else [images]
+    queries = np.stack(views).reshape(len(views), len(images), -1).astype(np.float64)
+    rows, best = np.empty((len(images), 0), int), np.empty((len(images), 0))
+    for index, (chunk, _) in enumerate(
+        progress(dataset.chunks(256), "Searching", total=-(-len(dataset) // 256), delay=1)
+    ):
+        flat = chunk.reshape(len(chunk), -1).astype(np.float64)
+        squares = (np.square(queries).sum(2)[..., None] + np.square(flat).sum(1) - 2 * queries @ flat.T).min(0)
+        rows, best = (
+            np.hstack([rows, np.broadcast_to(256 * index + np.arange(len(chunk)), squares.shape)]),
+            np.hstack([best, squares]),
+        )
+        order = best.argsort(1, kind="stable")[:, :count]
+        rows, best = np.take_along_axis(rows, order, 1), np.take_along_axis(best, order, 1)
+    return rows, np.sqrt(best / queries.shape[2])

@@ -1,0 +1,58 @@
+"""The real data that images are scored against."""
+
+import dataclasses
+import functools
+
+import numpy as np
+
+from circlegan_jax.data.classes import folder_name
+from circlegan_jax.data.dataset import Dataset, digest_of
+from circlegan_jax.data.sources import has_split, open_dataset
+from circlegan_jax.errors import UserError, listing
+
+
+def relabelled(dataset: Dataset, class_names: list[str], role: str) -> Dataset:
+    """With labels that count in `class_names`. Classes are matched by name, since two sets may order them otherwise."""
+    index = {folder_name(name): label for label, name in enumerate(class_names)}
+    index |= {name: label for label, name in enumerate(class_names)}
+    if not dataset.class_names:
+        raise UserError(f"{role} have no classes, and class_fid, gan_train and gan_test need them.")
+    if unknown := [name for name in dataset.class_names if name not in index]:
+        raise UserError(
+            f"{role} have classes that the reference lacks: {listing(unknown)}. It has {listing(class_names)}."
+        )
+    mapping = np.array([index[name] for name in dataset.class_names], np.int32)
+
+    def read(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        images, labels = dataset.read(rows)
+        return images, mapping[labels]
+
+    labels, digest = None if dataset.labels is None else mapping[dataset.labels], digest_of(dataset.digest, mapping)
+    return dataclasses.replace(dataset, read=read, labels=labels, class_names=class_names, digest=digest)
+
+
+@dataclasses.dataclass(frozen=True)
+class Reference:
+    dataset: Dataset
+    source: str
+    split: str = "train"
+    data_dir: str = ""
+
+    @functools.cached_property
+    def train_and_test(self) -> tuple[Dataset, Dataset, str]:
+        """The real images that a classifier learns from, those that it is tested on, and the latter in words."""
+        height, width, channels = self.dataset.shape
+        for split in ("test", "validation"):
+            if split != self.split and has_split(self.source, split, self.data_dir):
+                test = open_dataset(self.source, height if height == width else None, channels, split, self.data_dir)
+                if test.class_names:
+                    return (
+                        self.dataset,
+                        relabelled(test, self.dataset.class_names, "The test images"),
+                        f"the {split} split",
+                    )
+        if len(self.dataset) < 10:
+            raise UserError(f"gan_train and gan_test need 10 or more real images, and there are {len(self.dataset)}.")
+        held_out = np.random.RandomState(0).permutation(len(self.dataset)) < len(self.dataset) // 10
+        wording = "a fixed random tenth of the reference, held out from the classifier but not from the GAN"
+        return self.dataset.subset(np.flatnonzero(~held_out)), self.dataset.subset(np.flatnonzero(held_out)), wording

@@ -1,0 +1,113 @@
+"""Charts: training curves, the sphere, and t-SNE. They use no global state and need no screen."""
+
+import io
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.patches import Ellipse, Wedge
+from PIL import Image
+
+REAL, FAKE = "#1f77b4", "#e8710a"
+PANELS = {
+    "Losses": ("loss_d", "loss_g"),
+    "Parts of D's loss": ("loss_d_", "loss_center"),
+    "Parts of G's loss": ("loss_g_",),
+    "Mean score": ("score_",),
+    "Mean latitude, degrees": ("latitude_",),
+    "Mean radius": ("radius_",),
+    "Mean distance to the pole": ("distance_",),
+    "Attention's gamma": ("gamma_",),
+    "Learning rates": ("rate_",),
+    "Seconds per step": ("seconds_per_step",),
+}
+
+
+def to_image(figure: Figure) -> Image.Image:
+    buffer = io.BytesIO()
+    figure.savefig(buffer, format="png", dpi=110)
+    return Image.open(buffer).convert("RGB")
+
+
+def curves(rows: Sequence[dict[str, Any]]) -> Image.Image:
+    """A panel for each family of logged values, and one for each value of no family."""
+    names = list(dict.fromkeys(name for row in rows for name in row if name != "step" and row[name]))
+    panels = {
+        title: [name for name in names if any(name == key or (key[-1] == "_" and name.startswith(key)) for key in keys)]
+        for title, keys in PANELS.items()
+    }
+    panels |= {name: [name] for name in names if not any(name in members for members in panels.values())}
+    panels = {title: members for title, members in panels.items() if members}
+    lines = -(-len(panels) // 3)
+    figure = Figure((11, 2.5 * lines), layout="constrained")
+    for index, (title, members) in enumerate(panels.items(), 1):
+        axes = figure.add_subplot(lines, 3, index, title=title)
+        for name in members:
+            points = [(row["step"], row[name]) for row in rows if name in row]
+            colour = REAL if name.endswith("_real") else FAKE if name.endswith("_fake") else None
+            axes.plot(*zip(*points, strict=True), ".-" if len(points) < 20 else "-", label=name, color=colour, lw=1.2)
+        axes.grid(alpha=0.25)
+        axes.locator_params("x", nbins=5)
+        if len(members) > 1:
+            axes.legend(fontsize=8)
+    return to_image(figure)
+
+
+def sphere(real: np.ndarray, fake: np.ndarray) -> Image.Image:
+    """Latitudes, in degrees, on a hemisphere and as a histogram. Longitudes are random: the score ignores them."""
+    figure = Figure((11, 4), layout="constrained")
+    globe, histogram = figure.subplots(1, 2, width_ratios=(3, 2))
+    tilt = np.radians(10)
+    globe.add_patch(Wedge((0, 0), 1, 0, 180, color="#f3f4f6"))
+    globe.add_patch(Ellipse((0, 0), 2, 2 * np.sin(tilt), facecolor="#f3f4f6", edgecolor="#444444"))
+    for degrees in (30, 60):
+        radius, height = np.cos(np.radians(degrees)), np.sin(np.radians(degrees))
+        globe.add_patch(
+            Ellipse((0, height * np.cos(tilt)), 2 * radius, 2 * radius * np.sin(tilt), fill=False, color="#cccccc")
+        )
+    bins, random = np.linspace(0, min(90, 1.1 * max(real.max(), fake.max()) + 1), 40), np.random.RandomState(0)
+    for name, degrees, colour in (("real", real, REAL), ("generated", fake, FAKE)):
+        latitude, longitude = np.radians(degrees), random.uniform(0.1, np.pi - 0.1, len(degrees))
+        height = np.sin(latitude) * np.cos(tilt) - np.cos(latitude) * np.sin(longitude) * np.sin(tilt)
+        globe.scatter(np.cos(latitude) * np.cos(longitude), height, 9, colour, alpha=0.6, linewidths=0)
+        histogram.hist(
+            degrees,
+            bins,
+            color=colour,
+            alpha=0.6,
+            label=f"{name}, mean {degrees.mean():.1f}°",
+            orientation="horizontal",
+        )
+    globe.text(0, 1.03, "pole", ha="center")
+    globe.text(0, -0.28, "great circle", ha="center")
+    globe.set(xlim=(-1.05, 1.05), ylim=(-0.32, 1.12), aspect="equal")
+    globe.axis("off")
+    histogram.set(xlabel="images", ylabel="degrees from the great circle")
+    histogram.legend()
+    return to_image(figure)
+
+
+def tsne(
+    real: np.ndarray, real_labels: np.ndarray, fake: np.ndarray, fake_labels: np.ndarray, names: dict[int, str]
+) -> Image.Image:
+    """CircleGAN's Figure 3: real and generated features, embedded together. `names` has the classes shown."""
+    from sklearn.manifold import TSNE  # It takes a second to import.
+
+    both = np.concatenate([real, fake])
+    points = TSNE(perplexity=min(30, (len(both) - 1) / 3), random_state=0).fit_transform(both)
+    figure = Figure((8.5, 6.5), layout="constrained")
+    axes = figure.add_subplot(xticks=[], yticks=[])
+    handles = []
+    for index, label in enumerate(names):
+        axes.scatter(
+            *points[: len(real)][real_labels == label].T, 22, "none", edgecolors=f"C{index}", linewidths=0.7, alpha=0.7
+        )
+        axes.scatter(*points[len(real) :][fake_labels == label].T, 14, f"C{index}", marker="x", linewidths=0.9)
+        handles.append(Line2D([], [], color=f"C{index}", marker="s", ls=""))
+    handles += [Line2D([], [], color="black", marker=marker, ls="", fillstyle="none") for marker in "ox"]
+    legend = figure.legend(handles, [*names.values(), "real", "generated"], loc="outside right upper")
+    for text in legend.get_texts():
+        text.set_parse_math(False)  # A class name is text, dollar signs and all.
+    return to_image(figure)

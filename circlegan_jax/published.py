@@ -1,0 +1,48 @@
+"""The scores that the papers print for the shipped configs, and when ours may stand beside them."""
+
+from typing import Any
+
+from circlegan_jax.config import load_config
+from circlegan_jax.evaluation.classifier import PUBLISHED as PUBLISHED_RECIPE
+from circlegan_jax.settings import Settings
+from circlegan_jax.training.resuming import changed_fields
+
+# IS, FID, GAN-train, GAN-test
+SCORES = {
+    "cifar10": (9.08, 5.72, 87.0, 96.1),
+    "cifar10_unconditional": (8.54, 12.2),
+    "stl10": (9.18, 27.0),
+    "cifar100": (11.8, 7.43, 54.7, 93.9),
+    "tiny_imagenet": (21.6, 15.5, 30.4, 94.6),
+    "imagenet128": (156.57, 22.34),
+    "sagan_imagenet128": (52.52, 18.65),
+    "biggan_imagenet128": (99.31, 8.51),
+    "sngan_cifar10": (8.22, 21.7),
+    "projection_sngan_cifar10": (8.47, 10.4, 82.2, 87.3),
+    "wgan_gp_cifar10": (7.76, 22.2),
+    "ac_wgan_gp_cifar10": (8.27, 13.7, 79.5, 85.0),
+    "amgan_cifar10": (8.79, 7.62, 81.0, 94.5),
+    "spheregan_cifar10": (8.39, 17.1),
+}
+
+
+def published_scores(config: dict[str, Any], protocol: dict[str, Any]) -> dict[str, float]:
+    """Empty unless the run is a paper's experiment on that paper's data, scored under its protocol."""
+    for name, figures in SCORES.items():
+        paper = Settings.from_dict(load_config(name).to_dict())
+        same_data = config["data"]["source"] == protocol.get("reference", config["data"]["source"])
+        if not same_data or config["data"]["source"].rpartition("/")[2] != paper.data.source:
+            continue
+        if set(changed_fields(paper.fitted(paper.data.num_classes).to_dict(), config)) - {"seed"}:
+            continue
+        if (protocol["images"], protocol["weights"], protocol["truncation"]) != (
+            50_000,
+            paper.evaluation.weights,
+            None,
+        ):
+            return {}
+        if protocol.get("split", paper.data.split) != paper.data.split:
+            return {}
+        full_schedule = protocol.get("classifier_recipe") == vars(PUBLISHED_RECIPE) and paper.data.image_size == 32
+        return dict(zip(("is", "fid", "gan_train", "gan_test")[: 4 if full_schedule else 2], figures, strict=False))
+    return {}

@@ -1,0 +1,74 @@
+"""Starts a run from another's weights, on other data and other classes."""
+
+import dataclasses
+from typing import Any
+
+import jax
+import numpy as np
+from flax import traverse_util
+
+from circlegan_jax import mesh as meshes
+from circlegan_jax import schema
+from circlegan_jax.console import say
+from circlegan_jax.errors import UserError, listing
+from circlegan_jax.networks.specs import GeneratorSpec, TrunkSpec
+from circlegan_jax.settings import Settings
+from circlegan_jax.training.state import State
+
+
+def inherit_networks(settings: Settings, source: dict[str, Any]) -> Settings:
+    """A network whose widths are left open takes the source's whole design, but for fields that the user has set."""
+    networks = {}
+    for name, spec in (("generator", GeneratorSpec), ("discriminator", TrunkSpec)):
+        own = getattr(settings, name)
+        if not own.widths:
+            theirs = schema.build(type(own), source[name])
+            unset = [field.name for field in dataclasses.fields(spec) if getattr(own, field.name) == field.default]
+            networks[name] = dataclasses.replace(own, **{field: getattr(theirs, field) for field in unset})
+    return dataclasses.replace(settings, **networks)
+
+
+def transfer(
+    fresh: State, g: dict[str, Any], d: dict[str, Any], their_classes: list[str], our_classes: list[str]
+) -> State:
+    """`fresh`, with every variable that fits replaced by the source's. The optimisers start anew."""
+    players = {}
+    for name, theirs in (("generator", g), ("discriminator", d)):
+        player = getattr(fresh, name)
+        ours, theirs = (traverse_util.flatten_dict(tree) for tree in (player.variables, theirs))
+        fitted = {path: _fit(path, value, theirs.get(path), their_classes, our_classes) for path, value in ours.items()}
+        new = sorted({_layer(path) for path, value in fitted.items() if value is None and path[0] == "params"})
+        kept = sum(ours[path].size for path, value in fitted.items() if value is not None and path[0] == "params")
+        if name == "generator" and not kept:
+            raise UserError(
+                "No weight of finetune_from fits this generator. Set generator.widths=() to take its design."
+            )
+        total = sum(leaf.size for leaf in jax.tree.leaves(player.params))
+        say(
+            f"Fine-tuning: the {name} keeps {kept:,} of {total:,} parameters. Re-initialised: {listing(new, 40) or 'nothing'}."
+        )
+        placed = {path: ours[path] if v is None else meshes.place(v, ours[path].sharding) for path, v in fitted.items()}
+        players[name] = player.replace(**traverse_util.unflatten_dict(placed))
+    if unseen := [name for name in our_classes if name not in their_classes]:
+        say(f"Fine-tuning: new classes start from the mean of G's old ones: {listing(unseen)}.")
+    return fresh.replace(**players, average=jax.tree.map(lambda leaf: leaf.copy(), players["generator"].params))
+
+
+def _layer(path: tuple[str, ...]) -> str:
+    return "/".join(path[1:] if path[-2] == "head" else path[1:-1])
+
+
+def _fit(path: tuple[str, ...], ours: jax.Array, theirs: Any, their_classes: list[str], our_classes: list[str]) -> Any:
+    """The source's value in our shape, or None. Class 3 there is not class 3 here, so rows go by name."""
+    if theirs is None:
+        return None
+    in_generator_table = (path[-1] in ("scale", "shift") and max(ours.ndim, theirs.ndim) == 2) or path[1:] == (
+        "embedding",
+        "kernel",
+    )
+    if in_generator_table and theirs.shape[-1] == ours.shape[-1]:
+        table = np.atleast_2d(theirs)
+        rows = dict(zip(their_classes, table, strict=False)) if theirs.ndim == 2 else {}
+        return np.stack([rows.get(name, table.mean(0)) for name in our_classes]) if ours.ndim == 2 else table.mean(0)
+    per_class = path[1] == "classifier" or path[-1] in ("centers", "pivots") or "embedding" in path
+    return theirs if theirs.shape == ours.shape and not (per_class and their_classes != our_classes) else None

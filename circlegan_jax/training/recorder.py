@@ -1,0 +1,151 @@
+"""All that happens between steps: logging, sample grids, scoring and saving."""
+
+import contextlib
+import time
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import serialization, traverse_util
+from jax.experimental import multihost_utils
+
+from circlegan_jax import files
+from circlegan_jax import mesh as meshes
+from circlegan_jax.console import say
+from circlegan_jax.errors import UserError, listing
+from circlegan_jax.evaluation.evaluator import Evaluator, is_better
+from circlegan_jax.figures.grids import labelled_grid
+from circlegan_jax.sampling import Model, sampling_generator, standing_variables
+from circlegan_jax.training import resuming
+from circlegan_jax.training.checkpoints import CheckpointWriter, kept_steps
+from circlegan_jax.training.logs import Logs, write_scores
+from circlegan_jax.training.run import Run
+from circlegan_jax.training.state import State
+from circlegan_jax.training.tally import Tally
+
+GRID_CLASSES, GRID_COLUMNS = 10, 10
+
+
+@jax.jit
+def _finite_leaves(tree: Any) -> jax.Array:
+    return jnp.stack([jnp.isfinite(leaf).all() for leaf in tree])
+
+
+class Recorder:
+    def __init__(self, run: Run, evaluator: Evaluator | None) -> None:
+        self.run, self.settings, self.config, self.evaluator = run, run.settings, run.settings.to_dict(), evaluator
+        self.best = run.resumed.meta["best"] if run.resumed else None
+        self.latest_row: dict[str, float] = {}
+        self.resources = contextlib.ExitStack()
+        self.checkpoints = CheckpointWriter(run.workdir, self.settings.keep_last, self.settings.keep_older)
+        self.resources.callback(self.checkpoints.close)
+        self.logs = None
+        if jax.process_index() == 0:
+            files.write_json(run.workdir / "config.json", self.config)
+            files.write_json(run.workdir / "data.json", resuming.identity(run.dataset))
+            self.logs = self.resources.enter_context(contextlib.closing(Logs(run.workdir, run.first_step)))
+        self.logged_step, self.logged_at, self.saved_at = run.first_step, time.monotonic(), time.monotonic()
+
+    def close(self) -> None:
+        self.resources.close()
+
+    def after_step(self, step: int, state: State, tally: Tally, stopping: bool) -> Tally:
+        """Does what is due, and returns the tally to go on with. On most steps it touches no device."""
+        settings = self.settings
+
+        def due(every: int) -> bool:
+            return every > 0 and (step % every == 0 or step == settings.steps)
+
+        scoring = due(settings.evaluation.every)
+        logging, drawing = due(settings.log_every) or scoring, due(settings.sample_every)
+        saving = due(settings.checkpoint_every) or scoring or stopping or (logging and self._save_is_overdue())
+        if not (logging or drawing or saving):
+            return tally
+
+        sums: Tally = jax.device_get(tally)
+        self.checkpoints.check()
+        if failure := sums.first_failure():
+            raise self._diverged(*failure)
+        standing = self._standing(step, state) if drawing or saving else {}
+        if logging:
+            self._log(step, sums, self._model(step, state, standing, settings.evaluation.weights) if scoring else None)
+            sums = Tally.empty(sums.averages)
+            tally = meshes.place(sums, meshes.replicated(self.run.mesh))
+        if drawing and self.logs:
+            self._draw(self.logs, self._model(step, state, standing, "averaged"))
+        if saving:
+            self._save(step, state, standing, sums)
+        return tally
+
+    def _log(self, step: int, sums: Tally, scored: Model | None) -> None:
+        now = time.monotonic()
+        row = sums.means() | {"seconds_per_step": (now - self.logged_at) / (step - self.logged_step)}
+        self.logged_step, self.logged_at, self.latest_row = step, now, row
+        if scored and self.evaluator:
+            result = self.evaluator.score_model(scored)
+            scores = result.values
+            if self.logs:
+                write_scores(self.run.workdir, result.to_json())
+            say(f"Step {step:,}: " + ", ".join(f"{name} {value:.4g}" for name, value in scores.items()))
+            name, value = next(iter(scores.items()))
+            protocol = self.evaluator.protocol_digest  # Scores under another protocol cannot be ranked with these.
+            if not self.best or self.best["protocol"] != protocol or is_better(name, value, self.best["value"]):
+                self.best = {"step": step, "metric": name, "value": value, "protocol": protocol}
+            if jax.process_count() > 1:  # Hosts may round differently, and all must keep the same checkpoints.
+                self.best["step"] = int(multihost_utils.broadcast_one_to_all(np.int32(self.best["step"])))
+            row |= scores
+        if self.logs:
+            self.logs.write_row(step, row)
+
+    def _draw(self, logs: Logs, model: Model) -> None:
+        """The same latents every time, for classes spread over the whole list."""
+        count = len(model.class_names)
+        classes = np.linspace(0, count - 1, min(count, GRID_CLASSES)).astype(int).tolist() or None
+        num = GRID_COLUMNS * len(classes or range(GRID_COLUMNS))
+        logs.write_grid(
+            model.step, labelled_grid(model.sample(num, classes), model.labels(num, classes), model.class_names)
+        )
+
+    def _save(self, step: int, state: State, standing: dict[str, Any], sums: Tally) -> None:
+        if self.logs:
+            self.logs.sync()
+        data = resuming.identity(self.run.dataset)
+        meta = {"step": step, "config": self.config, "data": data, "tally": sums.to_json(), "best": self.best}
+        self.checkpoints.save(state, standing, meta)
+        self.saved_at = time.monotonic()
+
+    def _save_is_overdue(self) -> bool:
+        overdue = 0 < 60 * self.settings.checkpoint_minutes < time.monotonic() - self.saved_at
+        return bool(multihost_utils.broadcast_one_to_all(np.int32(overdue))) if jax.process_count() > 1 else overdue
+
+    def _standing(self, step: int, state: State) -> dict[str, Any]:
+        """The variables for sampling. It refuses a state that is not finite, which must never be saved."""
+        generator, batch = (
+            sampling_generator(self.config),
+            self.settings.batch_size * self.settings.generator.batch_multiple,
+        )
+        standing = {
+            name: standing_variables(generator, self.run.mesh, batch, params, state.generator.spectral)
+            for name, params in (("raw", state.generator.params), ("averaged", state.average))
+        }
+        leaves = traverse_util.flatten_dict(serialization.to_state_dict(state) | {"standing": standing}, sep="/")
+        finite = np.asarray(_finite_leaves(list(leaves.values())))
+        if not finite.all():
+            raise self._diverged(step, [name for name, is_finite in zip(leaves, finite, strict=True) if not is_finite])
+        return standing
+
+    def _model(self, step: int, state: State, standing: dict[str, Any], weights: str) -> Model:
+        params = state.average if weights == "averaged" else state.generator.params
+        return Model(self.config, {"params": params, **standing[weights]}, self.run.class_names, step, weights)
+
+    def _diverged(self, step: int, names: list[str]) -> UserError:
+        self.close()
+        steps = kept_steps(self.run.workdir)
+        remedy = "Start again with lower learning rates."
+        if steps:
+            remedy = (
+                f"The checkpoints of steps {listing(steps)} are finite. To go on from one, use a new --workdir, lower "
+                f"learning rates, and --config.branch_from={self.run.workdir / 'checkpoints' / str(steps[-1])}"
+            )
+        return UserError(f"Training stopped: at step {step}, {listing(names, 4)} turned non-finite.\n{remedy}")

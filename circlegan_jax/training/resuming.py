@@ -1,0 +1,62 @@
+"""Which changes a saved run can go on under."""
+
+import fnmatch
+from typing import Any
+
+from flax import traverse_util
+
+from circlegan_jax.data.dataset import Dataset
+from circlegan_jax.errors import UserError, listing
+from circlegan_jax.settings import Settings
+from circlegan_jax.training.checkpoints import Checkpoint
+
+# The data is compared by its content, not by the fields that say where it is.
+HARMLESS = (
+    *("steps", "*_every", "checkpoint_minutes", "keep_*", "*_from", "precision", "remat", "shard_optimizer"),
+    *("data.source", "data.split", "data.data_dir", "evaluation.*"),
+)
+# These change the training, but not the shape of the state.
+BRANCHABLE = (
+    *("seed", "batch_size", "augment", "data.flip", "*.learning_rate", "*.beta?", "*.epsilon", "*.decay_share"),
+    *("*_penalty", "*.average_decay", "*.batch_multiple", "*.updates", "*.dropout", "head.tau"),
+)
+
+
+def identity(dataset: Dataset) -> dict[str, Any]:
+    return {name: getattr(dataset, name) for name in ("size", "digest", "class_names", "class_counts")}
+
+
+def changed_fields(before: dict[str, Any], after: dict[str, Any]) -> dict[str, tuple[Any, Any]]:
+    """The fields that differ and matter. One that an older config lacks counts as its default."""
+    was, now = (traverse_util.flatten_dict(Settings.from_dict(config).to_dict(), sep=".") for config in (before, after))
+    pairs = {name: (was.get(name), now.get(name)) for name in sorted(was | now) if not _among(name, HARMLESS)}
+    return {name: pair for name, pair in pairs.items() if pair[0] != pair[1]}
+
+
+def check_continuation(checkpoint: Checkpoint, settings: Settings, dataset: Dataset, branching: bool) -> None:
+    """Refuses settings or data that would make another run of this one, and shows the difference."""
+    changed = changed_fields(checkpoint.meta["config"], settings.to_dict())
+    changed = {name: values for name, values in changed.items() if not (branching and _among(name, BRANCHABLE))}
+    lines = [f"{name}: was {was!r}, now {now!r}" for name, (was, now) in changed.items()]
+    data_lines = _data_differences(checkpoint.meta["data"], identity(dataset))
+    if not lines + data_lines:
+        return
+    field = "branch_from" if not data_lines and all(_among(name, BRANCHABLE) for name in changed) else "finetune_from"
+    raise UserError(
+        "\n  ".join([f"The run saved in {checkpoint.path} differs from this one:", *lines, *data_lines])
+        + f"\nUndo that to go on, or use a new --workdir: alone to start afresh, or with --config.{field}={checkpoint.path}"
+    )
+
+
+def _among(name: str, patterns: tuple[str, ...]) -> bool:
+    return any(fnmatch.fnmatchcase(name, pattern) for pattern in patterns)
+
+
+def _data_differences(saved: dict[str, Any], found: dict[str, Any]) -> list[str]:
+    if saved["class_names"] != found["class_names"]:
+        was, now = saved["class_names"], found["class_names"]
+        gone, new = [name for name in was if name not in now], [name for name in now if name not in was]
+        return [f"class names: were {listing(gone or was) or 'none'}; now {listing(new or now) or 'none'}"]
+    if saved["size"] != found["size"]:
+        return [f"data: had {saved['size']:,} images, now {found['size']:,}"]
+    return [] if saved["digest"] == found["digest"] else ["data: the images or their labels have changed"]

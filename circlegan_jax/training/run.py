@@ -1,0 +1,134 @@
+"""Sets a run up in its workdir: its data, its networks, and the state that it starts from."""
+
+import contextlib
+import dataclasses
+from collections.abc import Iterator
+
+import jax
+from etils import epath
+from filelock import FileLock, Timeout
+
+from circlegan_jax import files
+from circlegan_jax import mesh as meshes
+from circlegan_jax.console import say
+from circlegan_jax.data.dataset import Dataset
+from circlegan_jax.data.sources import absolute_source, open_dataset
+from circlegan_jax.errors import UserError, listing
+from circlegan_jax.layers.backend import Backend
+from circlegan_jax.loading import Pretrained, load
+from circlegan_jax.settings import Settings
+from circlegan_jax.training import finetuning, resuming
+from circlegan_jax.training.checkpoints import Checkpoint, kept_steps
+from circlegan_jax.training.gan import GAN
+from circlegan_jax.training.state import State, abstract_state, initial_state
+from circlegan_jax.training.step import scheduled
+
+
+@contextlib.contextmanager
+def claim(workdir: epath.Path) -> Iterator[None]:
+    """Keeps a second run out. The system frees the lock when its holder dies. A bucket has no locks."""
+    config = workdir / "config.json"
+    if config.exists() and "discriminator" not in files.read_json(config):
+        raise UserError(f"{config} belongs to something else. Choose another --workdir.")
+    with contextlib.ExitStack() as stack:
+        if jax.process_index() == 0 and not files.in_bucket(workdir):
+            workdir.mkdir(parents=True, exist_ok=True)
+            try:
+                stack.enter_context(FileLock(workdir / ".lock", blocking=False))
+            except Timeout:
+                raise UserError(f"Another run is using {workdir}. Stop it, or choose another --workdir.") from None
+        yield
+
+
+def check_batch(settings: Settings, devices: int) -> None:
+    if settings.batch_size % devices:
+        raise UserError(
+            f"batch_size is {settings.batch_size}, which {devices} devices cannot share equally. "
+            f"Use a multiple of {devices}, or a number of devices that divides {settings.batch_size}."
+        )
+
+
+@dataclasses.dataclass(frozen=True)
+class Run:
+    workdir: epath.Path
+    gan: GAN
+    mesh: jax.sharding.Mesh
+    dataset: Dataset
+    resumed: Checkpoint | None  # this workdir's latest
+    parent: Checkpoint | None  # another run's, which this one branches from
+
+    @classmethod
+    def open(cls, settings: Settings, workdir: epath.Path) -> "Run":
+        """Makes every check that needs no compiling, and writes nothing."""
+        mesh, data = meshes.make_mesh(), settings.data
+        check_batch(settings, mesh.size)
+        resumed = Checkpoint.find(workdir) if kept_steps(workdir) else None
+        parent = Checkpoint.find(settings.branch_from) if settings.branch_from and not resumed else None
+        earlier = resumed or parent
+        if settings.finetune_from or (earlier and earlier.meta["config"]["finetune_from"]):
+            source = earlier.meta["config"] if earlier else load(settings.finetune_from).config
+            settings = finetuning.inherit_networks(settings, source)
+        settings.fitted(max(data.num_classes, 2))  # A bad value is refused before the data is decoded.
+
+        alone = jax.process_count() == 1
+        dataset = open_dataset(
+            data.source, data.image_size, data.channels, data.split, data.data_dir, may_download=alone
+        )
+        say(f"Data: {dataset.describe()}")
+        if empty := [
+            name for name, count in zip(dataset.class_names, dataset.class_counts or [], strict=False) if not count
+        ]:
+            say(f"These classes have no images, so nothing can be learnt of them: {listing(empty)}.")
+        located = dataclasses.replace(
+            data, source=absolute_source(data.source), data_dir=absolute_source(data.data_dir)
+        )
+        settings = dataclasses.replace(settings, data=located).fitted(len(dataset.class_names))
+        if earlier:
+            resuming.check_continuation(earlier, settings, dataset, branching=not resumed)
+        if parent and parent.step >= settings.steps:
+            raise UserError(
+                f"branch_from is at step {parent.step:,}, so steps must be above that, not {settings.steps:,}."
+            )
+        return cls(
+            workdir, GAN(settings, Backend.detect(settings.precision, settings.remat)), mesh, dataset, resumed, parent
+        )
+
+    @property
+    def settings(self) -> Settings:
+        return self.gan.settings
+
+    @property
+    def first_step(self) -> int:
+        return earlier.step if (earlier := self.resumed or self.parent) else 0
+
+    @property
+    def class_names(self) -> list[str]:
+        return self.dataset.class_names if self.settings.conditional else []
+
+    def starting_state(self) -> State:
+        if earlier := self.resumed or self.parent:
+            state = earlier.state(abstract_state(self.gan, self.mesh))
+            say(f"{'Resuming' if self.resumed else 'Branching'} from step {earlier.step:,} ({earlier.path}).")
+            if earlier.meta["config"]["steps"] != self.settings.steps:
+                say(self._new_schedule(earlier.meta["config"]["steps"]))
+            return state
+        state = initial_state(self.gan, self.mesh)
+        if not self.settings.finetune_from:
+            return state
+        source = Pretrained.open(self.settings.finetune_from)
+        if self.settings.discriminator.frozen_blocks and not source.discriminator:
+            raise UserError(
+                "discriminator.frozen_blocks needs a trained D. Use the run, or export it with --discriminator."
+            )
+        theirs = source.model.data_class_names if source.model.config["conditional"] else []
+        return finetuning.transfer(state, source.model.variables, source.discriminator, theirs, self.class_names)
+
+    def _new_schedule(self, old_steps: int) -> str:
+        steps, lines = self.settings.steps, []
+        for name, adam in (("G", self.settings.generator), ("D", self.settings.discriminator)):
+            was, now = (
+                float(scheduled(adam.learning_rate, adam.decay_share, self.first_step, n)) for n in (old_steps, steps)
+            )
+            course = f"reaches 0 at step {steps:,}" if adam.decay_share else "stays there"
+            lines.append(f"{name}'s learning rate goes from {was:.3g} to {now:.3g} and {course}")
+        return f"steps was {old_steps:,} and is now {steps:,}, so the schedule changes: {'; '.join(lines)}."

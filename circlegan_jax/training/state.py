@@ -1,0 +1,69 @@
+"""The whole training state, as one pytree. Noise and data order follow from the seed and `step`."""
+
+import functools
+from typing import Any
+
+import flax.struct
+import jax
+import jax.numpy as jnp
+import optax
+
+from circlegan_jax import mesh as meshes
+from circlegan_jax.training.gan import GAN, Variables
+
+
+@flax.struct.dataclass
+class Player:
+    params: Variables
+    spectral: Variables
+    adam: optax.ScaleByAdamState
+
+    @classmethod
+    def create(cls, variables: Variables) -> "Player":
+        return cls(variables["params"], variables["spectral"], optax.scale_by_adam().init(variables["params"]))
+
+    @property
+    def variables(self) -> Variables:
+        return {"params": self.params, "spectral": self.spectral}
+
+
+@flax.struct.dataclass
+class State:
+    step: jax.Array  # iterations done
+    generator: Player
+    discriminator: Player  # with the head's variables, such as CircleGAN's centres and pivots
+    average: Variables  # of G's params
+
+    @classmethod
+    def create(cls, g: Variables, d: Variables) -> "State":
+        return cls(jnp.zeros((), jnp.int32), Player.create(g), Player.create(d), g["params"])
+
+
+def _fresh_state(gan: GAN, seed: jax.Array) -> State:
+    return State.create(*gan.init(jax.random.key(seed)))
+
+
+@functools.cache
+def abstract_state(gan: GAN, mesh: meshes.AnyMesh) -> State:
+    """The state's shapes and shardings, with nothing allocated."""
+    shapes = jax.eval_shape(functools.partial(_fresh_state, gan), jnp.uint32(0))
+
+    def placed(path: tuple[Any, ...], leaf: jax.ShapeDtypeStruct) -> jax.ShapeDtypeStruct:
+        sharded = gan.settings.shard_optimizer and jax.tree_util.GetAttrKey("adam") in path
+        sharding = meshes.split_largest_axis(mesh, leaf.shape) if sharded else meshes.replicated(mesh)
+        return jax.ShapeDtypeStruct(leaf.shape, leaf.dtype, sharding=sharding)
+
+    return jax.tree.map_with_path(placed, shapes)
+
+
+def shardings_of(tree: Any) -> Any:
+    return jax.tree.map(lambda leaf: leaf.sharding, tree)
+
+
+def initial_state(gan: GAN, mesh: meshes.AnyMesh) -> State:
+    create = jax.jit(
+        functools.partial(_fresh_state, gan),
+        out_shardings=shardings_of(abstract_state(gan, mesh)),
+        compiler_options=gan.backend.run_once_options,
+    )
+    return create(jnp.uint32(gan.settings.seed))

@@ -1,0 +1,153 @@
+"""One iteration, written on the global batch: D's updates, then G's. Drawing is kept apart from updating."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import flax.struct
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+
+from circlegan_jax import mesh as meshes
+from circlegan_jax.methods import Terms
+from circlegan_jax.settings import AdamSettings, Settings
+from circlegan_jax.training.gan import GAN, Inputs, Outcome, Variables
+from circlegan_jax.training.state import Player, State, abstract_state, shardings_of
+from circlegan_jax.training.tally import Tally
+
+Batches = tuple[jax.Array, jax.Array]  # uint8 images (batches, batch_size, h, w, c), and their labels
+Objective = Callable[[Variables, Variables, Inputs], tuple[jax.Array, Outcome]]
+
+
+@flax.struct.dataclass
+class Controls:
+    """The settings that reach the step as arguments, so that a sweep over them compiles once."""
+
+    seed: Any
+    steps: Any
+    rate_g: Any
+    rate_d: Any
+
+    @classmethod
+    def of(cls, settings: Settings) -> "Controls":
+        rates = np.float32(settings.generator.learning_rate), np.float32(settings.discriminator.learning_rate)
+        return cls(np.uint32(settings.seed), np.int32(settings.steps), *rates)
+
+
+def scheduled(rate: Any, decay_share: float, step: Any, steps: Any) -> Any:
+    """Constant, then falling linearly to 0 over the last `decay_share` of the run."""
+    return rate * jnp.clip((steps - step) / (decay_share * steps), 0, 1) if decay_share else rate
+
+
+def batches_per_step(gan: GAN) -> int:
+    return gan.settings.discriminator.updates + gan.generator_needs_reals * gan.settings.generator.batch_multiple
+
+
+def draw(gan: GAN, mesh: meshes.AnyMesh, key: jax.Array, batches: Batches) -> tuple[Inputs, Inputs]:
+    """The inputs of the D updates, stacked, and those of the G update."""
+    settings, updates = gan.settings, gan.settings.discriminator.updates
+    flip_key, d_key, g_key = jax.random.split(key, 3)
+    images, labels = batches
+    real = images.astype(jnp.float32) / 127.5 - 1
+    if settings.data.flip:
+        real = jnp.where(jax.random.bernoulli(flip_key, shape=(*labels.shape, 1, 1, 1)), real[:, :, :, ::-1], real)
+
+    def noise(key: jax.Array, count: int) -> Inputs:
+        z_key, label_key, rest = jax.random.split(key, 3)
+        z = jax.random.normal(z_key, (count, settings.generator.latent_size))
+        fake_labels = jax.random.randint(label_key, (count,), 0, max(settings.data.num_classes, 1))
+        return Inputs(*jax.lax.with_sharding_constraint((z, fake_labels), meshes.split(mesh)), rest)
+
+    for_d = jax.vmap(lambda key: noise(key, settings.batch_size))(jax.random.split(d_key, updates))
+    for_d = dataclasses.replace(for_d, real=real[:updates], real_labels=labels[:updates])
+    if settings.discriminator.gradient_penalty:  # The penalty mixes each real with a fake of its own class.
+        for_d = dataclasses.replace(for_d, fake_labels=labels[:updates])
+    for_g = noise(g_key, settings.batch_size * settings.generator.batch_multiple)
+    if gan.generator_needs_reals:
+        real, labels = (jax.lax.collapse(x[updates:].swapaxes(0, 1), 0, 2) for x in (real, labels))
+        for_g = dataclasses.replace(for_g, real=real, real_labels=labels)
+    return for_d, for_g
+
+
+def gradients(objective: Objective, player: Player, rival: Player, inputs: Inputs) -> tuple[Variables, Outcome]:
+    def of_params(params: Variables) -> tuple[jax.Array, Outcome]:
+        return objective(player.variables | {"params": params}, rival.variables, inputs)
+
+    return jax.grad(of_params, has_aux=True)(player.params)
+
+
+def _descend(
+    objective: Objective, player: Player, rival: Player, inputs: Inputs, adam: AdamSettings, rate: jax.Array
+) -> tuple[Player, Terms]:
+    grads, outcome = gradients(objective, player, rival, inputs)
+    directions, moments = optax.scale_by_adam(adam.beta1, adam.beta2, adam.epsilon).update(grads, player.adam)
+    params = jax.tree.map(lambda param, direction: param - rate * direction, player.params, directions)
+    return Player(params, outcome.spectral, moments), outcome.metrics
+
+
+def update(
+    gan: GAN, state: State, for_d: Inputs, for_g: Inputs, controls: Controls, unroll: bool = False
+) -> tuple[State, Terms]:
+    """Algorithm 1. Adam works element by element, so D's optimiser is also that of the head's own variables."""
+    g, d = gan.settings.generator, gan.settings.discriminator
+    rate_g = scheduled(controls.rate_g, g.decay_share, state.step, controls.steps)
+    rate_d = scheduled(controls.rate_d, d.decay_share, state.step, controls.steps)
+
+    def update_d(player: Player, inputs: Inputs) -> tuple[Player, Terms]:
+        return _descend(gan.discriminator_objective, player, state.generator, inputs, d, rate_d)
+
+    if d.updates == 1:  # XLA optimises less inside a loop, even one of a single turn.
+        discriminator, d_metrics = update_d(state.discriminator, jax.tree.map(lambda x: x[0], for_d))
+    else:
+        discriminator, d_metrics = jax.lax.scan(update_d, state.discriminator, for_d, unroll=unroll)
+    generator, g_metrics = _descend(gan.generator_objective, state.generator, discriminator, for_g, g, rate_g)
+
+    # Until the decay reaches its ceiling, the average spans about the last tenth of the run.
+    decay = jnp.minimum(g.average_decay, (state.step + 1) / (state.step + 10))
+    average = jax.tree.map(lambda old, new: old + (1 - decay) * (new - old), state.average, generator.params)
+
+    metrics = jax.tree.map(jnp.mean, d_metrics) | g_metrics | {"rate_g": rate_g, "rate_d": rate_d}
+    for network, layers in (("g", generator.params), ("d", discriminator.params["trunk"])):
+        metrics |= {f"gamma_{network}_{name}": layer["gamma"] for name, layer in layers.items() if "gamma" in layer}
+    return State(state.step + 1, generator, discriminator, average), metrics
+
+
+class TrainStep:
+    """The one jitted, donating function that trains: `(state, tally, batches, controls) -> (state, tally)`."""
+
+    def __init__(self, gan: GAN, mesh: meshes.AnyMesh, unroll: bool = False) -> None:
+        # An inner jit lets the shape inference below and the real call share one trace.
+        @functools.partial(jax.jit, inline=True)
+        def iterate(state: State, batches: Batches, controls: Controls) -> tuple[State, Terms]:
+            key = jax.random.fold_in(jax.random.fold_in(jax.random.key(controls.seed), 1 << 31), state.step)
+            return update(gan, state, *draw(gan, mesh, key, batches), controls, unroll)
+
+        def train_step(state: State, tally: Tally, batches: Batches, controls: Controls) -> tuple[State, Tally]:
+            state, metrics = iterate(state, batches, controls)
+            return state, tally.add(metrics, state.step)
+
+        def abstract(tree: Any) -> Any:
+            return jax.tree.map(
+                lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=meshes.replicated(mesh)), tree
+            )
+
+        data, rows = gan.settings.data, (batches_per_step(gan), gan.settings.batch_size)
+        batches = (
+            jax.ShapeDtypeStruct(
+                (*rows, data.image_size, data.image_size, data.channels), jnp.uint8, sharding=meshes.split(mesh, 1)
+            ),
+            jax.ShapeDtypeStruct(rows, jnp.int32, sharding=meshes.split(mesh, 1)),
+        )
+        state, controls = abstract_state(gan, mesh), abstract(Controls.of(gan.settings))
+        self.metric_names = sorted(iterate.eval_shape(state, batches, controls)[1])
+        self.arguments = (state, abstract(Tally.empty(self.metric_names)), batches, controls)
+        self.jitted = jax.jit(train_step, out_shardings=shardings_of(self.arguments[:2]), donate_argnums=0)
+
+    def lower(self, platform: str | None = None) -> jax.stages.Lowered:
+        return self.jitted.trace(*self.arguments).lower(lowering_platforms=(platform,) if platform else None)
+
+    def compile(self) -> jax.stages.Compiled:
+        return self.lower().compile()
