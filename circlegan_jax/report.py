@@ -46,7 +46,8 @@ def write_report(workdir: files.PathLike) -> epath.Path:
 
 def _progress(config: dict[str, Any], rows: list[dict[str, Any]]) -> str:
     step = rows[-1]["step"] if rows else 0
-    text = f"The {config['head']['name']} head with the {config['loss']['name']} loss, at step {step:,} of {config['steps']:,}."
+    method = f"The {config['head']['name']} head with the {config['loss']['name']} loss"
+    text = f"{method}, at step {step:,} of {config['steps']:,}."
     if not rows:
         return text
     seconds = float(np.median([row["seconds_per_step"] for row in rows]))

@@ -119,7 +119,8 @@ class Settings:
         size, g, d = self.data.image_size, self.generator, self.discriminator
         if g.doublings < 1 or d.halvings < 1 or size % 4 or size > 1024:
             raise UserError(
-                f"data.image_size={size} does not suit generator.widths={g.widths} and discriminator.widths={d.widths}: "
+                f"data.image_size={size} does not suit generator.widths={g.widths} and "
+                f"discriminator.widths={d.widths}: "
                 "each network must resample at least once, and the size must be a multiple of 4, up to 1024."
             )
         g_sizes = [size >> level for level in range(g.architecture == "deconv", g.doublings)][::-1]

@@ -7,12 +7,37 @@ python main.py --config=configs/quickstart.py:sagan    # any of METHODS at this 
 from ml_collections import ConfigDict
 
 from circlegan_jax.config import load_config
+from circlegan_jax.errors import UserError
+
+METHODS = {
+    "circlegan": "cifar10",
+    "circlegan_attention": "imagenet128_attention",
+    "sagan": "sagan_imagenet128",
+    "sagan_deconv": "sagan_deconv_imagenet64",
+    "biggan": "biggan_imagenet128",
+    "sngan": "sngan_cifar10",
+    "projection_sngan": "projection_sngan_cifar10",
+    "wgan_gp": "wgan_gp_cifar10",
+    "ac_wgan_gp": "ac_wgan_gp_cifar10",
+    "acgan": "acgan_imagenet128",
+    "amgan": "amgan_cifar10",
+    "spheregan": "spheregan_cifar10",
+}
 
 
-def get_config() -> ConfigDict:
-    config = load_config("cifar10")
-    config.update(steps=1500, batch_size=32, log_every=25, sample_every=250, checkpoint_every=250)
-    config.data.update(source="builtin:fashion_mnist", channels=1)
-    config.generator.update(widths=(64, 32, 16, 16), latent_size=64, learning_rate=1e-3)
-    config.discriminator.update(widths=(16, 32, 32, 32), dropout=0.1, learning_rate=1e-3)
+def get_config(method: str = "circlegan") -> ConfigDict:
+    if method not in METHODS:
+        raise UserError(f"The quickstart's argument must be one of {', '.join(METHODS)}, not {method!r}.")
+    config = load_config(METHODS[method])
+    config.update(steps=1800 if method == "circlegan" else 800, batch_size=32)
+    config.update(log_every=25, sample_every=200, checkpoint_every=200)
+    config.data.update(source="builtin:fashion_mnist", image_size=32, channels=1, num_classes=10)
+    config.evaluation.update(weights="averaged", num_samples=5000, classifier_depth=8, classifier_steps=500)
+    g, d = config.generator, config.discriminator
+    g.update(widths=(64, 32, 16, 16), latent_size=64, embedding_size=16, batch_multiple=1)
+    d.update(widths=(16, 32, 32, 32), dropout=min(d.dropout, 0.1), updates=min(d.updates, 2))
+    for network in (g, d):
+        network.update(learning_rate=1e-3, decay_share=1.0, attention=(8,) if network.attention else ())
+    if d.architecture == "deconv":
+        g.widths, d.widths = (64, 32, 16), (16, 32, 64)
     return config

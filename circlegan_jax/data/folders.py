@@ -69,7 +69,7 @@ def _walk(
     folder: pathlib.Path, prefix: str = "", above: frozenset[pathlib.Path] = frozenset()
 ) -> dict[str, os.stat_result]:
     """Follows links, except those that lead back up."""
-    found = {}
+    found: dict[str, os.stat_result] = {}
     above |= {folder.resolve()}
     for entry in os.scandir(folder):
         if is_hidden(entry.name):

@@ -59,7 +59,7 @@ def find_layout(names: Iterable[str], split: str, place: str, read: Callable[[st
     class_names, loose = _folders(files), _loose(files)
     if class_names and loose:
         raise UserError(
-            f"{place} has class folders ({listing(class_names, 5)}), and also images in no class ({listing(loose, 5)}). "
+            f"{place} has class folders ({listing(class_names, 5)}), and images in no class ({listing(loose, 5)}). "
             "Move those images into a class folder, or out of the way."
         )
     index, order = {name: label for label, name in enumerate(class_names)}, sorted(files)

@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import functools
 import math
-from typing import Any
+from typing import Any, cast
 
 import flax.linen as nn
 import jax
@@ -133,12 +133,11 @@ def trained_classifier(dataset: Dataset, recipe: Recipe, real: bool = True) -> E
         variables = remembered(key, lambda: _train(network, dataset, recipe, "Classifier of real images"))
     else:
         variables = _train(network, dataset, recipe, "Classifier of samples")
-    return Extractor(
-        "classifier", "_classifier", digest_of(*jax.tree.leaves(variables)), "none", variables, network.apply
-    )  # type: ignore[arg-type]
+    digest, apply = digest_of(*jax.tree.leaves(variables)), cast(Any, network.apply)
+    return Extractor("classifier", "_classifier", digest, "none", variables, apply)
 
 
 def accuracy(classifier: Extractor, dataset: Dataset) -> float:
     """In percent, as the papers give it."""
     batches = stream_features(classifier, dataset, "Classifying")
-    return 100 * sum(int((np.argmax(logits, 1) == labels).sum()) for _, logits, labels in batches) / len(dataset)  # type: ignore[arg-type]
+    return 100 * float(np.concatenate([np.asarray(logits).argmax(1) == labels for _, logits, labels in batches]).mean())

@@ -16,7 +16,9 @@ MEAN, DEVIATION = np.array([0.485, 0.456, 0.406], np.float32), np.array([0.229, 
 
 def resize(images: np.ndarray) -> np.ndarray:
     """The whole image, with Pillow's bicubic filter, as FD-DINOv2 is defined."""
-    return np.stack([Image.fromarray(image).resize((SIZE, SIZE), Image.Resampling.BICUBIC) for image in images])
+    return np.stack(
+        [np.asarray(Image.fromarray(image).resize((SIZE, SIZE), Image.Resampling.BICUBIC)) for image in images]
+    )
 
 
 def _bicubic_matrix(size: int, new_size: int) -> np.ndarray:
@@ -49,7 +51,7 @@ def dinov2(weights: Mapping[str, jax.Array], images: jax.Array) -> tuple[jax.Arr
 
     def norm(name: str, x: jax.Array) -> jax.Array:
         return (
-            jax.nn.standardize(x, epsilon=1e-6, algorithm="stable") * weights[f"{name}.weight"]
+            jax.nn.standardize(x, variance=x.var(-1, keepdims=True), epsilon=1e-6) * weights[f"{name}.weight"]
             + weights[f"{name}.bias"]
         )
 

@@ -72,6 +72,10 @@ class Evaluator:
         return self._reference
 
     @property
+    def uses_classifier(self) -> bool:
+        return bool(self.wanted & BY_ACCURACY) or self.settings.extractor == "classifier"
+
+    @property
     def protocol_digest(self) -> str:
         return digest_of(
             dataclasses.replace(self.settings, every=0, extractor_weights="", metrics=self.settings.metrics[:1])
@@ -95,9 +99,8 @@ class Evaluator:
             for role, dataset in sets.items():
                 if len(dataset) < (least := LEAST_IMAGES.get(metric, 2)) and (metric != "is" or dataset is images):
                     raise UserError(f"{metric} needs {least} or more {role}, and there are {len(dataset)}.")
-        if self.wanted & BY_ACCURACY or self.settings.extractor == "classifier":
-            if images.shape[:2] != (shape := self.reference.dataset.shape[:2]):
-                raise UserError(f"A classifier needs one size, not {images.shape[:2]} and {shape}. Give --image_size.")
+        if self.uses_classifier and images.shape[:2] != (shape := self.reference.dataset.shape[:2]):
+            raise UserError(f"A classifier needs one size, not {images.shape[:2]} and {shape}. Give --image_size.")
         if self.wanted & BY_CLASS:
             images = relabelled(images, self.reference.dataset.class_names, "The images")
         if self.wanted & BY_ACCURACY:
@@ -119,7 +122,7 @@ class Evaluator:
             real = self.reference
             protocol |= {"reference": real.source, "split": real.split, "reference_images": len(real.dataset)}
             protocol |= {"reference_shape": real.dataset.shape, "data_resize": "centre crop, Pillow bilinear"}
-            if self.wanted & BY_ACCURACY or self.settings.extractor == "classifier":
+            if self.uses_classifier:
                 images = images.converted(Target(channels=real.dataset.shape[2]))
         if self.wanted & BY_CLASS:
             images = relabelled(images, self.reference.dataset.class_names, "The images")

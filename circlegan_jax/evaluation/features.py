@@ -71,7 +71,8 @@ def extract(
 ) -> Features:
     size = len(dataset)
     keep = np.random.RandomState(0).permutation(size) < MAX_KEPT
-    moments, kept, seen, filled = Moments(), [], 0, 0
+    kept: list[np.ndarray] = []
+    moments, seen, filled = Moments(), 0, 0
     for values, logits, labels in stream_features(extractor, dataset, title, batch_size):
         parts = (values, labels, logits if with_logits and logits is not None else values[:, :0])
         kept = kept or [np.empty((min(size, MAX_KEPT), *part.shape[1:]), part.dtype) for part in parts]

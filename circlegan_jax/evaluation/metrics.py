@@ -32,7 +32,7 @@ def frechet_distance_of_rows(first: np.ndarray, second: np.ndarray) -> float:
 
     def factor(rows: np.ndarray) -> np.ndarray:
         centred = (rows - rows.mean(0, np.float64)) / np.sqrt(len(rows) - 1)
-        return np.linalg.qr(centred, mode="r") if len(rows) > rows.shape[1] else centred
+        return np.asarray(np.linalg.qr(centred, mode="r")) if len(rows) > rows.shape[1] else centred
 
     return _frechet(first.mean(0, np.float64) - second.mean(0, np.float64), factor(first), factor(second))
 

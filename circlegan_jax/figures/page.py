@@ -31,7 +31,8 @@ slider.oninput();
 def document(title: str, parts: Iterable[str]) -> str:
     head = '<meta charset="utf-8"><meta name="viewport" content="width=device-width"><link rel="icon" href="data:,">'
     body = "\n".join([f"<h1>{escape(title)}</h1>", *parts])
-    return f'<!doctype html>\n<html lang="en">{head}<title>{escape(title)}</title><style>{STYLE}</style>\n{body}\n</html>\n'
+    head += f"<title>{escape(title)}</title><style>{STYLE}</style>"
+    return f'<!doctype html>\n<html lang="en">{head}\n{body}\n</html>\n'
 
 
 def section(title: str, *parts: str) -> str:
@@ -52,7 +53,8 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
 def picture(image: Image.Image, description: str) -> str:
     content = io.BytesIO()
     image.save(content, "WEBP", quality=90)
-    return f'<img alt="{escape(description)}" src="data:image/webp;base64,{base64.b64encode(content.getvalue()).decode()}">'
+    encoded = base64.b64encode(content.getvalue()).decode()
+    return f'<img alt="{escape(description)}" src="data:image/webp;base64,{encoded}">'
 
 
 def slider(frames: dict[str, Image.Image]) -> str:

@@ -62,8 +62,8 @@ def sphere(real: np.ndarray, fake: np.ndarray) -> Image.Image:
     tilt = np.radians(10)
     globe.add_patch(Wedge((0, 0), 1, 0, 180, color="#f3f4f6"))
     globe.add_patch(Ellipse((0, 0), 2, 2 * np.sin(tilt), facecolor="#f3f4f6", edgecolor="#444444"))
-    for degrees in (30, 60):
-        radius, height = np.cos(np.radians(degrees)), np.sin(np.radians(degrees))
+    for angle in np.radians([30, 60]):
+        radius, height = np.cos(angle), np.sin(angle)
         globe.add_patch(
             Ellipse((0, height * np.cos(tilt)), 2 * radius, 2 * radius * np.sin(tilt), fill=False, color="#cccccc")
         )
@@ -101,10 +101,9 @@ def tsne(
     axes = figure.add_subplot(xticks=[], yticks=[])
     handles = []
     for index, label in enumerate(names):
-        axes.scatter(
-            *points[: len(real)][real_labels == label].T, 22, "none", edgecolors=f"C{index}", linewidths=0.7, alpha=0.7
-        )
-        axes.scatter(*points[len(real) :][fake_labels == label].T, 14, f"C{index}", marker="x", linewidths=0.9)
+        reals, fakes = points[: len(real)][real_labels == label], points[len(real) :][fake_labels == label]
+        axes.scatter(reals[:, 0], reals[:, 1], 22, "none", edgecolors=f"C{index}", linewidths=0.7, alpha=0.7)
+        axes.scatter(fakes[:, 0], fakes[:, 1], 14, f"C{index}", marker="x", linewidths=0.9)
         handles.append(Line2D([], [], color=f"C{index}", marker="s", ls=""))
     handles += [Line2D([], [], color="black", marker=marker, ls="", fillstyle="none") for marker in "ox"]
     legend = figure.legend(handles, [*names.values(), "real", "generated"], loc="outside right upper")

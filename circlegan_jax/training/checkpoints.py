@@ -86,13 +86,13 @@ class Checkpoint:
     def model(self, weights: str) -> Model:
         config, class_names = self.meta["config"], self.meta["data"]["class_names"]
         params = ("state", "average") if weights == "averaged" else ("state", "generator", "params")
-        variables = {"params": self._part(*params), **self._part("standing", weights)}
+        variables = {"params": self.arrays(*params), **self.arrays("standing", weights)}
         return Model(config, variables, class_names, self.step, weights)
 
     def discriminator(self) -> dict[str, Any]:
-        return {name: self._part("state", "discriminator", name) for name in ("params", "spectral")}
+        return {name: self.arrays("state", "discriminator", name) for name in ("params", "spectral")}
 
-    def _part(self, *keys: str) -> dict[str, Any]:
+    def arrays(self, *keys: str) -> dict[str, Any]:
         """One subtree, on the host, without reading the rest."""
         with self._reading():
             target = functools.reduce(lambda tree, key: tree[key], keys, self._shapes)

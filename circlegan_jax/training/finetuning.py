@@ -44,14 +44,14 @@ def transfer(
                 "No weight of finetune_from fits this generator. Set generator.widths=() to take its design."
             )
         total = sum(leaf.size for leaf in jax.tree.leaves(player.params))
-        say(
-            f"Fine-tuning: the {name} keeps {kept:,} of {total:,} parameters. Re-initialised: {listing(new, 40) or 'nothing'}."
-        )
+        say(f"The {name} keeps {kept:,} of {total:,} parameters. Re-initialised: {listing(new, 40) or 'nothing'}.")
         placed = {path: ours[path] if v is None else meshes.place(v, ours[path].sharding) for path, v in fitted.items()}
         players[name] = player.replace(**traverse_util.unflatten_dict(placed))
     if unseen := [name for name in our_classes if name not in their_classes]:
-        say(f"Fine-tuning: new classes start from the mean of G's old ones: {listing(unseen)}.")
-    return fresh.replace(**players, average=jax.tree.map(lambda leaf: leaf.copy(), players["generator"].params))
+        say(f"New classes start from the mean of G's old ones: {listing(unseen)}.")
+    return dataclasses.replace(
+        fresh, **players, average=jax.tree.map(lambda leaf: leaf.copy(), players["generator"].params)
+    )
 
 
 def _layer(path: tuple[str, ...]) -> str:

@@ -48,7 +48,8 @@ def summary(gan: GAN, mesh: jax.sharding.Mesh) -> str:
         f"{name} {count:,}" for name, count in parameter_totals(abstract_state(gan, mesh)).items() if count
     )
     devices = f"{mesh.size} x {mesh.devices.flat[0].device_kind}, {np.dtype(gan.backend.dtype).name}"
-    return f"Method: {gan.settings.head.name} head, {gan.settings.loss.name} loss. Parameters: {totals}. Devices: {devices}."
+    method = f"{gan.settings.head.name} head, {gan.settings.loss.name} loss"
+    return f"Method: {method}. Parameters: {totals}. Devices: {devices}."
 
 
 def iteration_flops(gan: GAN) -> float:
@@ -70,9 +71,9 @@ def dry_run(settings: Settings) -> str:
     return "\n".join(
         [
             parameter_overview.get_parameter_overview(params, include_stats=False),
-            f"Data: {data.source or 'not set'}, not read; taken as {data.image_size} px, with {data.num_classes} classes.",
+            f"Data: {data.source or 'not set'}, not read; {data.image_size} px, {data.num_classes} classes.",
             summary(gan, mesh),
             f"State: {sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(state)) / 1e6:,.1f} MB.",
-            f"Work: {flops / 1e9:,.1f} GFLOP an iteration at batch {settings.batch_size}, for {settings.steps:,} iterations.",
+            f"Work: {flops / 1e9:,.1f} GFLOP an iteration at batch {settings.batch_size}.",
         ]
     )

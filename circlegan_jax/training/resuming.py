@@ -44,7 +44,8 @@ def check_continuation(checkpoint: Checkpoint, settings: Settings, dataset: Data
     field = "branch_from" if not data_lines and all(_among(name, BRANCHABLE) for name in changed) else "finetune_from"
     raise UserError(
         "\n  ".join([f"The run saved in {checkpoint.path} differs from this one:", *lines, *data_lines])
-        + f"\nUndo that to go on, or use a new --workdir: alone to start afresh, or with --config.{field}={checkpoint.path}"
+        + "\nUndo that to go on, or use a new --workdir: alone to start afresh, "
+        + f"or with --config.{field}={checkpoint.path}"
     )
 
 

@@ -59,7 +59,8 @@ def draw(gan: GAN, mesh: meshes.AnyMesh, key: jax.Array, batches: Batches) -> tu
         z_key, label_key, rest = jax.random.split(key, 3)
         z = jax.random.normal(z_key, (count, settings.generator.latent_size))
         fake_labels = jax.random.randint(label_key, (count,), 0, max(settings.data.num_classes, 1))
-        return Inputs(*jax.lax.with_sharding_constraint((z, fake_labels), meshes.split(mesh)), rest)
+        z, fake_labels = jax.lax.with_sharding_constraint((z, fake_labels), meshes.split(mesh))
+        return Inputs(z, fake_labels, rest)
 
     for_d = jax.vmap(lambda key: noise(key, settings.batch_size))(jax.random.split(d_key, updates))
     for_d = dataclasses.replace(for_d, real=real[:updates], real_labels=labels[:updates])

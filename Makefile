@@ -1,0 +1,42 @@
+# `make quickstart` and `make test` need only Python 3.11 or later. EXTRAS takes any of: cuda tpu gcs tfds.
+PYTHON ?= python3
+EXTRAS ?=
+VENV ?= .venv
+UV := .tools/bin/uv
+
+.PHONY: quickstart test lint setup test-long test-peers peers
+
+quickstart: setup
+	$(VENV)/bin/python main.py --config=configs/quickstart.py $(ARGS)
+
+test: setup
+	$(VENV)/bin/pytest -n 2 --dist loadfile $(ARGS)
+
+lint: setup
+	$(VENV)/bin/ruff check
+	$(VENV)/bin/ruff format --check
+	$(VENV)/bin/mypy
+
+# Twenty kills, and ImageNet's networks at full width.
+test-long: setup
+	$(VENV)/bin/pytest -m long $(ARGS)
+
+# Against torch-fidelity, timm, transformers and prdc.
+test-peers: peers
+	.venv-peers/bin/pytest -m peers -s tests/peers $(ARGS)
+
+# --inexact leaves the extras of an earlier call in place. The lock leaves accelerator runtimes to jax's own pins.
+setup: $(UV)
+	UV_PROJECT_ENVIRONMENT=$(VENV) $(UV) sync --quiet --frozen --inexact --python $(PYTHON) $(EXTRAS:%=--extra %)
+	$(if $(filter cuda,$(EXTRAS)),$(UV) pip install --no-config --python $(VENV) 'jax[cuda13]')
+	$(if $(filter tpu,$(EXTRAS)),$(UV) pip install --no-config --python $(VENV) 'jax[tpu]')
+
+# PyTorch gets an environment of its own, since its CUDA libraries would displace JAX's.
+peers: $(UV)
+	test -d .venv-peers || $(PYTHON) -m venv .venv-peers
+	.venv-peers/bin/pip install --quiet torch torchvision
+	$(UV) pip install --quiet --python .venv-peers --editable . pytest prdc timm torch-fidelity transformers
+
+# Debian's Python can come with pip but without venv, or the other way round.
+$(UV):
+	($(PYTHON) -m venv .tools && .tools/bin/pip install --quiet uv) || (rm -rf .tools && $(PYTHON) -m pip install --quiet --target .tools uv)

@@ -1,0 +1,59 @@
+"""What a compiled step moves between devices, and how much memory it plans on each.
+
+    JAX_NUM_CPU_DEVICES=8 python -m benchmarks.collectives imagenet128 [batch_size=64 remat=True ...]
+
+It compiles the accelerators' form of the step for simulated devices, and runs nothing.
+"""
+
+import math
+import re
+import sys
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+
+from circlegan_jax import load_config
+from circlegan_jax import mesh as meshes
+from circlegan_jax.layers.backend import Backend
+from circlegan_jax.settings import Settings
+from circlegan_jax.training.gan import GAN
+from circlegan_jax.training.step import TrainStep
+
+KINDS = "all-reduce|all-gather|all-to-all|reduce-scatter|collective-permute|collective-broadcast"
+
+
+class Traffic(NamedTuple):
+    calls: int = 0
+    bytes: int = 0  # of their results, on one device
+
+
+def collectives(hlo: str) -> dict[str, Traffic]:
+    """By kind. One inside a loop counts once."""
+    found: dict[str, Traffic] = {}
+    for result, kind in re.findall(rf"^\s*(?:ROOT )?\S+ = (.*?) ({KINDS})(?:-start)?\(", hlo, re.MULTILINE):
+        arrays = re.findall(r"[a-z]+(\d*)\[([\d,]*)\]", result)
+        size = sum(
+            int(bits or 8) // 8 * math.prod(int(side) for side in shape.split(",") if side) for bits, shape in arrays
+        )
+        before = found.get(kind, Traffic())
+        found[kind] = Traffic(before.calls + 1, before.bytes + size)
+    return found
+
+
+def main(name: str, *overrides: str) -> None:
+    settings = Settings.from_dict(load_config(name, dict(item.split("=", 1) for item in overrides)).to_dict())
+    gan, mesh = (
+        GAN(settings.fitted(settings.data.num_classes), Backend("tpu", jnp.bfloat16, settings.remat)),
+        meshes.make_mesh(),
+    )
+    compiled = TrainStep(gan, mesh).compile()
+    memory: Any = compiled.memory_analysis()
+    state, scratch = memory.argument_size_in_bytes / 1e9, memory.temp_size_in_bytes / 1e9
+    print(f"{name} {' '.join(overrides)}: {mesh.size} devices, {settings.batch_size // mesh.size} reals on each")
+    print(f"  per device: {state:.2f} GB of state, {scratch:.2f} GB of scratch")
+    for kind, traffic in collectives(compiled.as_text() or "").items():
+        print(f"  {kind}: {traffic.calls} calls, {traffic.bytes / 1e6:.1f} MB")
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

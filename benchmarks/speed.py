@@ -1,0 +1,164 @@
+"""Times the real training iteration beside the same one in PyTorch, alternating in one run, on random data.
+
+    make peers && .venv/bin/python -m benchmarks.speed [CONFIG ...]
+
+On a CPU it runs the quickstart and cifar10; on a GPU, the three ImageNet configs and `torch.compile` too.
+"""
+
+import argparse
+import contextlib
+import json
+import os
+import pathlib
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from benchmarks.worker import jax_side, random_batches
+from circlegan_jax import load, load_config, train
+from circlegan_jax.layers.backend import Backend
+from circlegan_jax.settings import Settings
+from circlegan_jax.training.gan import GAN
+from circlegan_jax.training.overview import iteration_flops
+
+GPU_ONLY = ["imagenet128", "imagenet128_attention", "sagan_imagenet128"]
+
+
+class Worker:
+    def __init__(self, python: str, job: dict[str, Any]) -> None:
+        # No compilation cache, so that the first step's time is a true compile.
+        environment = os.environ | {"JAX_ENABLE_COMPILATION_CACHE": "false"}
+        command = [python, "-m", "benchmarks.worker"]
+        self.process = subprocess.Popen(
+            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, env=environment
+        )
+        self.facts = self.ask(job)
+
+    def ask(self, message: Any) -> dict[str, Any]:
+        assert self.process.stdin and self.process.stdout
+        print(json.dumps(message), file=self.process.stdin, flush=True)
+        if not (reply := self.process.stdout.readline()):
+            raise SystemExit("A side of the benchmark stopped. Its error is above.")
+        return json.loads(reply)
+
+    def finish(self) -> dict[str, Any]:
+        return self.facts | json.loads(self.process.communicate()[0])
+
+
+def matrix_rate(backend: Backend) -> float:
+    """The best FLOP/s of a large matrix product."""
+    size = 2048 if backend.platform == "cpu" else 8192
+    matrix, product = jax.random.normal(jax.random.key(0), (size, size), backend.dtype), jax.jit(jnp.matmul)
+    times = []
+    for _ in range(12):
+        start = time.perf_counter()
+        product(matrix, matrix).block_until_ready()
+        times.append(time.perf_counter() - start)
+    return 2 * size**3 / min(times)
+
+
+def race(config: dict[str, Any], pythons: dict[str, str], gpu: bool, rounds: int) -> dict[str, dict[str, Any]]:
+    workers = {side: Worker(python, {"side": side, "config": config, "gpu": gpu}) for side, python in pythons.items()}
+    times: dict[str, list[float]] = {side: [] for side in workers}
+    for _ in range(rounds):
+        for side, worker in workers.items():
+            count = max(round(1.5 / times[side][-1]), 1) if times[side] else 1
+            times[side].append(worker.ask(count)["seconds"])
+    return {side: worker.finish() | {"seconds": statistics.median(times[side])} for side, worker in workers.items()}
+
+
+def whole_loop(config: dict[str, Any], step_seconds: float, duration: float) -> dict[str, float]:
+    """`train` at the config's own logging and saving intervals, leaving out the first stretch, which compiles."""
+    steps = max(round(duration / step_seconds), 4)
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = pathlib.Path(scratch)
+        images, labels = (x.reshape(-1, *x.shape[2:]) for x in random_batches(config, 8))
+        np.savez(
+            folder / "data.npz",
+            images=images,
+            labels=labels,
+            class_names=np.arange(max(config["data"]["num_classes"], 1)),
+        )
+        (folder / "config.json").write_text(json.dumps(config))
+        overrides = {
+            "data.source": str(folder / "data.npz"),
+            "steps": steps,
+            "log_every": min(config["log_every"], steps // 4),
+        }
+        with contextlib.redirect_stdout(sys.stderr):
+            train(load_config(folder / "config.json", overrides), folder / "run")
+        rows = [json.loads(line) for line in (folder / "run" / "metrics.jsonl").read_text().splitlines()]
+        warm = config["checkpoint_every"] if 2 * config["checkpoint_every"] < steps else 0
+        rows = [row for row in rows if row["step"] > warm + overrides["log_every"]]
+        model, count = load(folder / "run"), min(max(round(config["batch_size"] * 20 / step_seconds), 64), 4096)
+        model.sample(1)
+        start = time.perf_counter()
+        model.sample(count)
+        rate = count / (time.perf_counter() - start)
+    return {"loop_seconds": statistics.mean(row["seconds_per_step"] for row in rows), "samples_per_second": rate}
+
+
+def describe(name: str, result: dict[str, Any]) -> str:
+    ours = result["sides"]["jax"]["seconds"]
+    share, peak = result["flops"] / ours / result["matrix_rate"], result["matrix_rate"] / 1e9
+    lines = [f"{name}: {result['flops'] / 1e9:,.1f} GFLOP, at {share:.0%} of {peak:,.0f} GFLOP/s"]
+    for side, facts in result["sides"].items():
+        lines.append(
+            f"  {side:8}{facts['version']:22}{1e3 * facts['seconds']:10.1f} ms  {facts['seconds'] / ours:5.2f}x ours  "
+            f"first step after {facts['first_step_seconds']:.0f} s  peak {facts['peak_bytes'] / 1e9:.2f} GB"
+        )
+    if "loop_seconds" in result:
+        lines.append(
+            f"  whole loop {1e3 * result['loop_seconds']:.1f} ms a step; {result['samples_per_second']:,.0f} samples/s"
+        )
+    return "\n".join(lines)
+
+
+def main(arguments: list[str] | None = None) -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("configs", nargs="*")
+    parser.add_argument("--set", action="append", default=[], metavar="FIELD=VALUE", help="override a config field")
+    parser.add_argument(
+        "--torch_python", default=".venv-peers/bin/python", help="a Python with PyTorch; empty for none"
+    )
+    parser.add_argument("--sides", help="of PyTorch, with commas: eager, compile (default: both on a GPU)")
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--loop_seconds", type=float, default=60, help="how long to run the whole loop; 0 skips it")
+    parser.add_argument("--profile", action="store_true", help="write a trace of two iterations into --out")
+    parser.add_argument("--out", type=pathlib.Path, help="a folder for each config's results, written as they come")
+    args = parser.parse_args(arguments)
+    os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # The sides share one GPU.
+    backend = Backend.detect()
+    gpu, rate = backend.platform == "gpu", matrix_rate(backend)
+    sides = (args.sides or ("eager,compile" if gpu else "eager")).split(",") if args.torch_python else []
+    for name in args.configs or ["quickstart", "cifar10", *(GPU_ONLY if gpu else [])]:
+        settings = Settings.from_dict(load_config(name, dict(item.split("=", 1) for item in args.set)).to_dict())
+        settings = settings.fitted(settings.data.num_classes)
+        result: dict[str, Any] = {"device": jax.devices()[0].device_kind, "matrix_rate": rate, "overrides": args.set}
+        result["flops"] = iteration_flops(GAN(settings, backend))
+        result["sides"] = race(
+            settings.to_dict(), {"jax": sys.executable} | dict.fromkeys(sides, args.torch_python), gpu, args.rounds
+        )
+        if args.loop_seconds:
+            result |= whole_loop(settings.to_dict(), result["sides"]["jax"]["seconds"], args.loop_seconds)
+        print(describe(name, result), flush=True)
+        if args.out:
+            args.out.mkdir(parents=True, exist_ok=True)
+            (args.out / f"speed_{name}.json").write_text(json.dumps(result, indent=2))
+        if args.out and args.profile:
+            side, options = jax_side(settings.to_dict()), jax.profiler.ProfileOptions()
+            options.python_tracer_level = 0
+            side.run(2)
+            with jax.profiler.trace(args.out / f"profile_{name}", create_perfetto_trace=True, profiler_options=options):
+                side.run(2)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,39 @@
+import os
+import pathlib
+import shutil
+
+# Before JAX is imported. Tests run on four simulated devices, and spend their time compiling rather than running.
+os.environ.setdefault("JAX_PLATFORMS", "cpu")
+os.environ.setdefault("JAX_NUM_CPU_DEVICES", "4")
+os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
+os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(pathlib.Path(__file__).parents[1] / ".pytest_cache" / "xla"))
+os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.1")
+
+import pytest
+from helpers import tiny_config, write_npz
+
+import circlegan_jax
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_folders(tmp_path_factory):
+    os.environ["CIRCLEGAN_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+    os.environ["TFDS_DATA_DIR"] = str(tmp_path_factory.mktemp("tfds"))
+
+
+@pytest.fixture(scope="session")
+def data(tmp_path_factory):
+    return write_npz(tmp_path_factory.mktemp("data") / "shades.npz")
+
+
+@pytest.fixture(scope="session")
+def finished_run(tmp_path_factory, data, private_folders):
+    """Six steps, with checkpoints at 3 and 6. Tests that change a run take `run` instead."""
+    workdir = tmp_path_factory.mktemp("runs") / "finished"
+    circlegan_jax.train(tiny_config(data), workdir)
+    return workdir
+
+
+@pytest.fixture
+def run(finished_run, tmp_path):
+    return shutil.copytree(finished_run, tmp_path / "moved run")

@@ -1,0 +1,102 @@
+import io
+import json
+import pathlib
+
+import jax
+import numpy as np
+from flax import traverse_util
+from PIL import Image
+
+from circlegan_jax import cli, load_config
+from circlegan_jax.layers.backend import Backend
+from circlegan_jax.settings import Settings
+from circlegan_jax.training.checkpoints import Checkpoint
+from circlegan_jax.training.gan import GAN
+
+ROOT = pathlib.Path(__file__).parents[1]
+SHARED = ROOT.parent / "shared"
+CLASS_NAMES = ["dark", "grey, <b>mid</b>", "../light $x$"]
+TINY = {
+    "steps": 6,
+    "batch_size": 8,
+    "log_every": 2,
+    "sample_every": 3,
+    "checkpoint_every": 3,
+    "data.image_size": 8,
+    "data.channels": 3,
+    "generator.widths": (8, 4),
+    "generator.latent_size": 6,
+    "discriminator.widths": (4, 8),
+}
+
+
+def tiny_config(source, **overrides):
+    """Double underscores stand for dots."""
+    fields = {name.replace("__", "."): value for name, value in overrides.items()}
+    return load_config("quickstart", {**TINY, "data.source": str(source), **fields})
+
+
+def tiny_flags(source, **overrides):
+    fields = {**TINY, "data.source": source, **{name.replace("__", "."): value for name, value in overrides.items()}}
+    return ["--config=quickstart", *(f"--config.{name}={value}" for name, value in fields.items())]
+
+
+def make_gan(config, num_classes=None, backend=None):
+    settings = Settings.from_dict(config.to_dict())
+    num_classes = settings.data.num_classes if num_classes is None else num_classes
+    return GAN(settings.fitted(num_classes), backend or Backend(remat=settings.remat))
+
+
+def write_npz(path, count=36, size=8, seed=0, class_names=CLASS_NAMES):
+    """Noise whose brightness tells its class."""
+    labels = np.arange(count) % len(class_names)
+    images = np.random.default_rng(seed).integers(0, 60, (count, size, size, 3)) + 60 * labels[:, None, None, None]
+    np.savez(path, images=images.astype(np.uint8), labels=labels, class_names=class_names)
+    return path
+
+
+def noise(seed, size=8):
+    return np.random.default_rng(seed).integers(0, 256, (size, size, 3), np.uint8)
+
+
+def encoded(image, kind="PNG", **options):
+    buffer = io.BytesIO()
+    (Image.fromarray(image) if isinstance(image, np.ndarray) else image).save(buffer, kind, **options)
+    return buffer.getvalue()
+
+
+def write_tree(root, contents):
+    for name, content in contents.items():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_bytes(content)
+    return root
+
+
+def circlegan(*arguments):
+    cli.run([str(argument) for argument in arguments])
+
+
+def metrics(workdir):
+    return [json.loads(line) for line in (workdir / "metrics.jsonl").read_text().splitlines()]
+
+
+def untimed_metrics(workdir):
+    return [{**row, "seconds_per_step": 0} for row in metrics(workdir)]
+
+
+def saved_leaves(workdir, step=None):
+    return traverse_util.flatten_dict(Checkpoint.find(workdir, step).arrays("state"), sep="/")
+
+
+def flat(tree):
+    return np.concatenate([np.ravel(leaf) for leaf in jax.tree.leaves(tree)])
+
+
+def relative_error(found, expected):
+    return np.linalg.norm(flat(found) - flat(expected)) / np.linalg.norm(flat(expected))
+
+
+def random_like(shapes, seed=0, scale=0.3):
+    """Values for abstract variables, without compiling an init."""
+    random = np.random.default_rng(seed)
+    return jax.tree.map(lambda leaf: np.asarray(scale * random.normal(size=leaf.shape), leaf.dtype), shapes)

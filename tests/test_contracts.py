@@ -1,0 +1,127 @@
+"""What must hold for every method."""
+
+import dataclasses
+import runpy
+
+import jax
+import numpy as np
+import pytest
+from etils import epath
+from helpers import ROOT, flat, make_gan, random_like, relative_error
+
+from circlegan_jax import load_config
+from circlegan_jax import mesh as meshes
+from circlegan_jax.methods import Head, Loss
+from circlegan_jax.training.checkpoints import Checkpoint, CheckpointWriter
+from circlegan_jax.training.state import abstract_state, initial_state, shardings_of
+from circlegan_jax.training.step import Controls, TrainStep
+from circlegan_jax.training.tally import Tally
+
+METHODS = {name: (name, {}) for name in runpy.run_path(str(ROOT / "configs" / "quickstart.py"))["METHODS"]} | {
+    "ablation": ("circlegan", {"head.name": "ablation", "head.without": "l2_projection"}),
+    "spheregan_convnet": (
+        "spheregan",
+        {"generator.architecture": "spheregan", "discriminator.architecture": "spheregan"},
+    ),
+    "augmented": (
+        "circlegan",
+        {"augment": "color,translation,cutout", "data.flip": True, "generator.batch_multiple": 2},
+    ),
+}
+
+
+def tiny_gan(name, **changes):
+    method, overrides = METHODS[name]
+    config = load_config(f"quickstart:{method}", {"batch_size": 8, "data.image_size": 8, **overrides, **changes})
+    config.generator.update(
+        widths=(8, 8),
+        latent_size=6,
+        attention=(4 if method == "sagan_deconv" else 8,) * bool(config.generator.attention),
+    )
+    config.discriminator.update(widths=(8, 8), flat_blocks=1, attention=(4,) * bool(config.discriminator.attention))
+    return make_gan(config, 3)
+
+
+class Stepper:
+    def __init__(self, gan, devices):
+        self.gan, self.mesh = gan, meshes.make_mesh(jax.devices()[:devices])
+        self.step = TrainStep(gan, self.mesh)
+        self.compiled = self.step.compile()
+
+    def __call__(self, state, **controls):
+        random = np.random.default_rng(0)
+        batches = tuple(
+            random.integers(0, top, x.shape, x.dtype) for top, x in zip((256, 3), self.step.arguments[2], strict=True)
+        )
+        controls = dataclasses.replace(Controls.of(self.gan.settings), **controls)
+        arguments = (state, Tally.empty(self.step.metric_names), batches, controls)
+        placed = jax.device_put(jax.tree.map(np.array, arguments), shardings_of(self.step.arguments))
+        state, tally = jax.device_get(self.compiled(*placed))
+        return state, tally.means()
+
+
+@pytest.fixture(scope="module", params=METHODS)
+def stepper(request):
+    return Stepper(tiny_gan(request.param), 4)
+
+
+@pytest.fixture(scope="module")
+def start(stepper):
+    return jax.device_get(initial_state(stepper.gan, stepper.mesh))
+
+
+def test_every_head_and_loss_is_covered():
+    settings = [tiny_gan(name).settings for name in METHODS]
+    for kind, registry in (("head", Head.registry), ("loss", Loss.registry)):
+        shipped = {name for name, cls in registry.items() if cls.__module__.startswith("circlegan_jax")}
+        assert {getattr(one, kind).name for one in settings} == shipped
+
+
+def test_steps_are_finite(stepper, start):
+    state = start
+    for _ in range(3):
+        state, metrics = stepper(state)
+        assert np.isfinite(flat((state, metrics))).all()
+    assert state.step == 3 and state.discriminator.adam.count == 3 * stepper.gan.settings.discriminator.updates
+    for before, after in ((start.generator, state.generator), (start.discriminator, state.discriminator)):
+        assert not before.spectral or relative_error(after.spectral, before.spectral) > 0
+
+
+def test_each_update_moves_only_its_own_network(stepper, start):
+    only_d, only_g = (stepper(start, **{rate: np.float32(0)})[0] for rate in ("rate_g", "rate_d"))
+    assert relative_error(only_d.generator.params, start.generator.params) == 0
+    assert relative_error(only_d.discriminator.params, start.discriminator.params) > 0
+    assert relative_error(only_g.discriminator.params, start.discriminator.params) == 0
+    assert relative_error(only_g.generator.params, start.generator.params) > 0
+
+
+def assert_same_step(first, second, start):
+    """With the rates at 0, Adam's first moments are the gradients at the start. Random weights open every gamma."""
+    players = {name: getattr(start, name) for name in ("generator", "discriminator")}
+    start = start.replace(**{name: one.replace(params=random_like(one.params)) for name, one in players.items()})
+    (one, one_metrics), (other, other_metrics) = (
+        step(start, rate_g=np.float32(0), rate_d=np.float32(0)) for step in (first, second)
+    )
+    assert one_metrics == pytest.approx(other_metrics, rel=1e-4, abs=1e-5)
+    assert relative_error(one.generator.adam.mu, other.generator.adam.mu) < 1e-4
+    assert relative_error(one.discriminator.adam.mu, other.discriminator.adam.mu) < 1e-4
+
+
+def test_one_device_equals_four(stepper, start):
+    assert_same_step(Stepper(stepper.gan, 1), stepper, start)
+
+
+def test_checkpoint_round_trip(stepper, start, tmp_path):
+    state, abstract = stepper(start)[0], abstract_state(stepper.gan, stepper.mesh)
+    writer = CheckpointWriter(epath.Path(tmp_path), 1, 0)
+    writer.save(jax.device_put(state, shardings_of(abstract)), {}, {"step": 1, "best": None})
+    writer.close()
+    jax.tree.map(np.testing.assert_array_equal, Checkpoint.find(tmp_path).state(abstract), state)
+
+
+@pytest.mark.parametrize("name", ["circlegan_attention", "biggan"])
+def test_remat_and_sharded_optimizer_change_nothing(name):
+    plain, lean = Stepper(tiny_gan(name), 4), Stepper(tiny_gan(name, remat=True, shard_optimizer=True), 4)
+    moment = lean.step.arguments[0].generator.adam.mu["dense"]["kernel"]
+    assert np.prod(moment.sharding.shard_shape(moment.shape)) == moment.size // 4
+    assert_same_step(plain, lean, jax.device_get(initial_state(plain.gan, plain.mesh)))
