@@ -43,7 +43,7 @@ def jax_side(config: dict[str, Any]) -> Side:
         TrainStep(gan, mesh),
         meshes.place(random_batches(config, batches_per_step(gan)), meshes.split(mesh, 1)),
     )
-    tally, controls = meshes.place((Tally.empty(step.metric_names), Controls.of(settings)), meshes.replicated(mesh))
+    tally, controls = meshes.place((Tally.empty(step.metric_shapes), Controls.of(settings)), meshes.replicated(mesh))
     compiled, state = step.compile(), initial_state(gan, mesh)
 
     def run(count: int) -> None:

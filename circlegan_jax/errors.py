@@ -1,11 +1,23 @@
 """The one exception that users are meant to read."""
 
+import contextlib
 import difflib
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Iterator
 
 
 class UserError(ValueError):
     """A fault that the user can mend. The message names the cause and the remedy, and is shown with no traceback."""
+
+
+@contextlib.contextmanager
+def naming_memory_limits(remedy: str) -> Iterator[None]:
+    try:
+        yield
+    except (RuntimeError, ValueError) as error:  # JAX raises either, depending on how a call was dispatched.
+        if isinstance(error, UserError) or not re.search("RESOURCE_EXHAUSTED|Out of memory", str(error)):
+            raise
+        raise UserError(f"The device ran out of memory: {str(error).splitlines()[0][:200]}\n{remedy}") from error
 
 
 def listing(items: Iterable[object], limit: int = 20) -> str:

@@ -4,6 +4,8 @@ import contextlib
 import json
 import os
 import pathlib
+import shutil
+import tempfile
 import uuid
 from collections.abc import Iterator
 from typing import Any
@@ -40,9 +42,12 @@ def require_empty(folder: epath.Path) -> None:
 @contextlib.contextmanager
 def replacing(path: PathLike) -> Iterator[Any]:
     """A binary file that takes the place of `path` only if the block ends well."""
-    if in_bucket(path):  # An object appears when its upload ends.
-        with epath.Path(path).open("wb") as upload:
-            yield upload
+    if in_bucket(path):  # An upload that is closed early would still become an object.
+        with tempfile.TemporaryFile(dir=cache_dir("data")) as spool:
+            yield spool
+            spool.seek(0)
+            with epath.Path(path).open("wb") as upload:
+                shutil.copyfileobj(spool, upload, 64 << 20)
         return
     target = pathlib.Path(path)
     target.parent.mkdir(parents=True, exist_ok=True)

@@ -19,7 +19,7 @@ def load(path: files.PathLike, step: int | str | None = None, weights: Weights |
     meshes.use_compilation_cache()
     if exports.is_export(path):
         model = exports.read_model(path)
-        if step not in (None, model.step) or weights not in (None, model.weights):
+        if str(step or model.step) != str(model.step) or weights not in (None, model.weights):
             raise UserError(f"{path} is an export, which holds only the {model.weights} weights of step {model.step}.")
         return model
     return Checkpoint.find(path, step).model(schema.checked(weights or "averaged", Weights, "weights"))

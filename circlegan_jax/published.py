@@ -26,22 +26,21 @@ SCORES = {
 }
 
 
-def published_scores(config: dict[str, Any], protocol: dict[str, Any]) -> dict[str, float]:
-    """Empty unless the run is a paper's experiment on that paper's data, scored under its protocol."""
+def published_scores(config: dict[str, Any], data: dict[str, Any], protocol: dict[str, Any]) -> dict[str, float]:
+    """Empty unless the run is a paper's whole experiment on that paper's data, scored under its protocol."""
+    if protocol.get("reference_digest", data["digest"]) != data["digest"]:
+        return {}
     for name, figures in SCORES.items():
         paper = Settings.from_dict(load_config(name).to_dict())
-        same_data = config["data"]["source"] == protocol.get("reference", config["data"]["source"])
-        if not same_data or config["data"]["source"].rpartition("/")[2] != paper.data.source:
-            continue
-        if set(changed_fields(paper.fitted(paper.data.num_classes).to_dict(), config)) - {"seed"}:
+        theirs = (paper.data.source.removesuffix(".zip"), paper.data.split, paper.data.image_size, paper.steps)
+        ours = (data["origin"].removesuffix(".zip"), data["split"], data["detail"], config["steps"])
+        if ours != theirs or set(changed_fields(paper.fitted(paper.data.num_classes).to_dict(), config)) - {"seed"}:
             continue
         if (protocol["images"], protocol["weights"], protocol["truncation"]) != (
             50_000,
             paper.evaluation.weights,
             None,
         ):
-            return {}
-        if protocol.get("split", paper.data.split) != paper.data.split:
             return {}
         full_schedule = protocol.get("classifier_recipe") == vars(PUBLISHED_RECIPE) and paper.data.image_size == 32
         return dict(zip(("is", "fid", "gan_train", "gan_test")[: 4 if full_schedule else 2], figures, strict=False))

@@ -4,7 +4,6 @@ import datetime
 import io
 from typing import Any
 
-import jax
 import numpy as np
 from etils import epath
 from flax import traverse_util
@@ -12,34 +11,31 @@ from PIL import Image
 
 from circlegan_jax import files
 from circlegan_jax.data.classes import readable
-from circlegan_jax.data.sources import open_dataset
-from circlegan_jax.data.stream import Stream
 from circlegan_jax.errors import UserError
 from circlegan_jax.figures import attention, page, plots
-from circlegan_jax.layers.backend import Backend
 from circlegan_jax.published import published_scores
-from circlegan_jax.settings import Settings
 from circlegan_jax.training.checkpoints import Checkpoint, kept_steps
-from circlegan_jax.training.gan import GAN, Inputs
 from circlegan_jax.training.logs import read_metrics, read_scores, sample_grids
 
 MAX_FRAMES = 40
-SPHERE_IMAGES = 512
 
 
 def write_report(workdir: files.PathLike) -> epath.Path:
     folder = files.resolve(workdir)
     if not (folder / "config.json").exists():
         raise UserError(f"There is no run in {folder}: it has no config.json. Give a run's workdir.")
-    config, rows = files.read_json(folder / "config.json"), read_metrics(folder)
-    parts = [page.paragraph(_progress(config, rows)), _samples(folder), _scores(folder, config)]
-    if kept_steps(folder):
-        checkpoint = Checkpoint.find(folder)
-        parts += [_sphere(checkpoint) if config["head"]["name"] == "circle" else "", _attention(checkpoint)]
+    config, data, rows = (
+        files.read_json(folder / "config.json"),
+        files.read_json(folder / "data.json"),
+        read_metrics(folder),
+    )
+    parts = [page.paragraph(_progress(config, rows)), _samples(folder), _scores(folder, config, data), _sphere(folder)]
+    if config["generator"]["attention"] and kept_steps(folder):
+        parts.append(_attention(Checkpoint.find(folder)))
     if rows:
         parts.append(page.section("Curves", page.picture(plots.curves(rows), "Training curves")))
     fields = traverse_util.flatten_dict(config, sep=".").items()
-    parts += [_data(folder, config), page.section("Config", page.table(("field", "value"), fields))]
+    parts += [_data(config, data), page.section("Config", page.table(("field", "value"), fields))]
     files.write_bytes(folder / "report.html", page.document(folder.name, parts).encode(errors="replace"))
     return folder / "report.html"
 
@@ -68,11 +64,11 @@ def _samples(folder: epath.Path) -> str:
     )
 
 
-def _scores(folder: epath.Path, config: dict[str, Any]) -> str:
+def _scores(folder: epath.Path, config: dict[str, Any], data: dict[str, Any]) -> str:
     rows = []
     for record in read_scores(folder):
         protocol = record.pop("protocol")
-        published = published_scores(config, protocol)
+        published = published_scores(config, data, protocol)
         how = f"{protocol['images']:,} samples, {protocol['weights']} weights"
         how += f", truncation {protocol['truncation']}" if protocol["truncation"] else ""
         rows += [
@@ -87,46 +83,22 @@ def _scores(folder: epath.Path, config: dict[str, Any]) -> str:
     )
 
 
-def latitudes(checkpoint: Checkpoint) -> tuple[np.ndarray, np.ndarray]:
-    """Of real and of generated images, in degrees, as D sees them in training."""
-    settings = Settings.from_dict(checkpoint.meta["config"])
-    data, gan, batch = settings.data, GAN(settings, Backend.detect("float32")), min(settings.batch_size, 64)
-    dataset = open_dataset(data.source, data.image_size, data.channels, data.split, data.data_dir, may_download=False)
-    if dataset.digest != checkpoint.meta["data"]["digest"]:
-        raise UserError(f"{data.source} has changed since the run.")
-    model, stream = checkpoint.model("raw"), Stream(dataset, 0, batch)
-
-    @jax.jit
-    def measure(g: Any, d: Any, inputs: Inputs) -> tuple[jax.Array, jax.Array]:
-        real, fake, _ = gan.judge(d, inputs, gan.generator.apply(g, inputs.z, inputs.fake_labels))  # type: ignore[arg-type]
-        assert real is not None
-        return real.monitors["latitude"], fake.monitors["latitude"]
-
-    g, d = {name: model.variables[name] for name in ("params", "spectral")}, checkpoint.discriminator()
-    pairs = []
-    for index in range(SPHERE_IMAGES // batch):
-        (images,), (labels,) = stream.read(index)
-        labels, real = labels * settings.conditional, np.float32(images / 127.5 - 1)
-        pairs.append(measure(g, d, Inputs(model.latents(batch, index), labels, jax.random.key(index), real, labels)))  # type: ignore[arg-type]
-    return np.concatenate([real for real, _ in pairs]), np.concatenate([fake for _, fake in pairs])
-
-
-def _sphere(checkpoint: Checkpoint) -> str:
-    try:
-        figure = page.picture(plots.sphere(*latitudes(checkpoint)), "Real and generated images on the sphere")
-    except UserError as error:
-        return page.section("The sphere", page.paragraph(f"This picture needs the training data. {error}"))
+def _sphere(folder: epath.Path) -> str:
+    counts = files.read_json(path) if (path := folder / "histograms.json").exists() else {}
+    if "latitudes_real" not in counts:
+        return ""
     text = (
-        f"At step {checkpoint.step:,}. D draws real images to the great circle and pushes generated ones to the poles, "
-        "so the more the two overlap, the less it can tell them apart. Both halves and all classes' spheres are "
-        "laid on one, and longitudes are random."
+        f"As D saw them in the steps up to {counts['step']:,}. It draws real images to the great circle and pushes "
+        "generated ones to the poles, so the more the two overlap, the less it can tell them apart. Both halves and "
+        "all classes' spheres are laid on one, and the dots are drawn from the histograms, at random longitudes."
     )
-    return page.section("The sphere", page.paragraph(text), figure)
+    figure = plots.sphere(np.array(counts["latitudes_real"]), np.array(counts["latitudes_fake"]))
+    return page.section(
+        "The sphere", page.paragraph(text), page.picture(figure, "Real and generated images on the sphere")
+    )
 
 
 def _attention(checkpoint: Checkpoint) -> str:
-    if not checkpoint.meta["config"]["generator"]["attention"]:
-        return ""
     if not attention.attention_resolutions(model := checkpoint.model("averaged")):
         return ""
     labels = model.labels(4)
@@ -136,9 +108,8 @@ def _attention(checkpoint: Checkpoint) -> str:
     return page.section("Attention", page.paragraph("What G's last attention layer looks at from each point."), figure)
 
 
-def _data(folder: epath.Path, config: dict[str, Any]) -> str:
-    data = files.read_json(folder / "data.json")
-    names, counts = data["class_names"], data["class_counts"] or ["not counted"] * len(data["class_names"])
+def _data(config: dict[str, Any], data: dict[str, Any]) -> str:
+    names, counts = data["class_names"], data["class_counts"]
     shown = [name if readable(name) == name else f"{readable(name)} ({name})" for name in names]
     summary = page.paragraph(
         f"{data['size']:,} images from {config['data']['source']}, in {len(names) or 'no'} classes."

@@ -101,6 +101,10 @@ class Settings:
         values = dataclasses.asdict(self)
         return values | {name: {"name": getattr(self, name).name, **values[name]} for name in METHOD_SECTIONS}
 
+    def is_due(self, every: int, step: int) -> bool:
+        """Whatever happens at intervals also happens at the last step. An interval of 0 means never."""
+        return every > 0 and step > 0 and (step % every == 0 or step == self.steps)
+
     def fitted(self, num_classes: int) -> "Settings":
         """These settings for data with that many classes: with the widths filled in, and checked as a whole."""
         num_classes = num_classes if self.conditional else 0
@@ -149,8 +153,10 @@ class Settings:
     def check_method(self) -> None:
         if self.loss.needs_classifier and not (self.discriminator.classifier and self.data.num_classes):
             raise UserError(f"loss.name={self.loss.name} needs labelled data and discriminator.classifier=True.")
-        if self.branch_from and self.finetune_from:
-            raise UserError("Set branch_from or finetune_from, not both.")
+        if self.data.num_classes and self.generator.conditioning == "none" and self.loss.labels_fakes:
+            raise UserError(
+                "With generator.conditioning=none, G cannot meet its labels. Set conditional=False instead."
+            )
 
 
 def method_section(section: str, values: Any) -> Any:

@@ -39,3 +39,10 @@ need() {
 need_bucket_workdir() {
   [[ " $* " == *" --workdir"[=\ ]gs://* ]] || fail "give --workdir=gs://BUCKET/RUN, which all hosts share and which outlives them."
 }
+
+# A typo should not cost a slice. Only configs/ is sent to the hosts, so a config of your own belongs there.
+check_config() {
+  local python=${PYTHON:-$ROOT/.venv/bin/python}
+  [[ $PRINT || -x $python ]] || fail "run \`make setup\` first, or set PYTHON: the config is checked here before anything is billed."
+  if [[ ! $PRINT ]]; then JAX_PLATFORMS=cpu "$python" "$ROOT/main.py" "$@" --dry_run | tail -n 4; fi
+}

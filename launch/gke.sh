@@ -2,7 +2,7 @@
 # Builds the image, pushes it, and runs it on a GKE cluster through xpk. GKE restarts the job after a preemption.
 #
 #   export CLUSTER=gans WORKLOAD=circlegan TPU_TYPE=v6e-16 IMAGE=REGISTRY/circlegan:v1
-#   launch/gke.sh [--print] train --config=imagenet128 --workdir=gs://BUCKET/RUN [other arguments of main.py]
+#   launch/gke.sh [--print] train --config=NAME --config.data.source=gs://... --workdir=gs://... [more for main.py]
 #   launch/gke.sh [--print] logs | delete
 #
 # SLICES (1), MAX_RESTARTS (100), and STORAGE (the name of an xpk storage to mount) can be set too.
@@ -17,13 +17,14 @@ shift
 need CLUSTER WORKLOAD
 
 case $action in
-  logs) run kubectl logs --follow --selector="jobset.sigs.k8s.io/jobset-name=$WORKLOAD,batch.kubernetes.io/job-completion-index=0" ;;
+  logs) run kubectl logs --follow --selector="jobset.sigs.k8s.io/jobset-name=$WORKLOAD" --prefix --max-log-requests=256 ;;
   delete) run xpk workload delete --cluster="$CLUSTER" --workload="$WORKLOAD" ;;
   train)
     need TPU_TYPE IMAGE
     need_bucket_workdir "$@"
     # xpk pastes the command into YAML, line for line, and Kubernetes rewrites $$ and $(NAME) in it.
     [[ $* != *$'\n'* ]] || fail "an argument holds a line break, which xpk cannot pass on."
+    check_config "$@"
     command=$(quoted "$@")
     run docker build --platform=linux/amd64 --file="$ROOT/launch/Dockerfile" --tag="$IMAGE" "$ROOT"
     run docker push "$IMAGE"

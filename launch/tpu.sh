@@ -2,7 +2,7 @@
 # Takes a Cloud TPU slice from nothing to a finished run, and makes it again whenever it is preempted.
 #
 #   export TPU_NAME=gan ZONE=us-east5-b TPU_TYPE=v6e-16 SPOT=1
-#   launch/tpu.sh [--print] train --config=imagenet128 --workdir=gs://BUCKET/RUN [other arguments of main.py]
+#   launch/tpu.sh [--print] train --config=NAME --config.data.source=gs://... --workdir=gs://... [more for main.py]
 #   launch/tpu.sh [--print] logs | stop | delete
 #
 # train watches the job, and deletes the slice when the job finishes or fails, unless KEEP=1. Leaving it with Ctrl-C
@@ -37,30 +37,31 @@ start() {
 }
 
 finish() {
-  on 0 'tail -n 30 circlegan/job.log' || true
+  on all 'tail -n 30 circlegan/job.log' || true
   if [[ ${KEEP-} ]]; then echo "The slice is still there, and still billed: $0 delete"; else delete; fi
   exit "$1"
 }
 
 watch() {
-  local slice job failures=0 started=
+  local slice job failures=0 healthy=0 started=
   while true; do
     slice=$(slice_state) || slice=UNKNOWN
     job=
     case $slice in
-      "") create ;;
-      SUSPENDED) echo "The slice was preempted. Asking for another." && delete && failures=0 ;;
+      "") create || ((++failures <= 4)) || fail "the slice could not be requested." ;;
+      SUSPENDED) if delete; then failures=0 && echo "The slice was preempted. Asking for another."; fi ;;
       FAILED) queued describe "$TPU_NAME" && delete && fail "the slice could not be made." ;;
       ACTIVE) job=$(job_state) || job=unreachable ;;
     esac
     echo "$(date +%T) slice: ${slice:-requested}${job:+, job: $job}"
     case $job in
       "" | unreachable) ;;
-      running) started=1 ;;
+      running) started=1 && if ((++healthy >= 60)); then failures=0; fi ;;
       *)
         if [[ $started && $job == "exit 0" ]]; then finish 0; fi
         if [[ $started && $job == stopped ]]; then KEEP=1 finish 0; fi
         # Maintenance or a lost host ends the job too, so it gets a few more tries.
+        healthy=0
         ((++failures <= 4)) || finish 1
         if start "$@"; then started=1; fi
         ;;
@@ -70,7 +71,7 @@ watch() {
 }
 
 case $action in
-  logs) on 0 'tail -n 100 -F circlegan/job.log' ;;
+  logs) on all 'tail -n 100 -F circlegan/job.log' ;;
   stop) on all 'bash circlegan/launch/tpu_worker.sh stop' ;;
   delete) delete ;;
   train)
@@ -83,6 +84,7 @@ case $action in
       v6e-*) : "${RUNTIME:=v2-alpha-tpuv6e}" ;;
     esac
     need RUNTIME
+    check_config "$@"
     # Packed once, so that a restart days later runs the same code.
     scratch=$(mktemp -d)
     trap 'rm -rf "$scratch"' EXIT

@@ -46,7 +46,7 @@ BIGGAN_CIFAR = {"discriminator.widths": (256,) * 4, "head.bias": True}
         ("wgan_gp_cifar10", {}, (1_204_483, 1_053_825, 0)),
         ("ac_wgan_gp_cifar10", {}, (1_218_307, 1_055_115, 0)),
         ("sagan_deconv_imagenet64", {}, (3_832_885, 3_175_299, 0)),
-        ("amgan_cifar10", {"generator.conditioning": "none"}, (4_743_846, 1_559_382, 0)),
+        ("amgan_cifar10", {"generator.conditioning": "none", "loss.dynamic_labels": True}, (4_743_846, 1_559_382, 0)),
         ("spheregan_cifar10:convnet", {"discriminator.norm": "none"}, (3_804_736, 3_451_584, 0)),
     ],
 )
@@ -57,9 +57,9 @@ def test_parameter_counts(name, overrides, totals):
 @pytest.mark.parametrize("name", [*shipped_configs(), "sagan_deconv_imagenet64:imagenet128"])
 def test_every_shipped_config_traces_at_full_size(name):
     step = TrainStep(make_gan(load_config(name), backend=Backend("tpu", jax.numpy.bfloat16)), MESH)
-    assert {"loss_d", "loss_g"} <= set(step.metric_names)
+    assert {"loss_d", "loss_g"} <= set(step.metric_shapes)
     gammas = sum(len(network.attention) for network in (load_config(name).generator, load_config(name).discriminator))
-    assert sum(metric.startswith("gamma_") for metric in step.metric_names) == gammas
+    assert sum(metric.startswith("gamma_") for metric in step.metric_shapes) == gammas
 
 
 @pytest.mark.parametrize("platform", ["cpu", "gpu"])
@@ -109,6 +109,7 @@ def test_overrides_are_read_as_their_fields_types():
         ("data.image_size", "36", "must be a multiple of 8, not 36"),
         ("generator.attention", "64", "generator.attention=.* among 8, 16, 32"),
         ("generator.widths", "8,x", "Each item of generator.widths"),
+        ("generator.conditioning", "none", "Set conditional=False"),
         ("batch_size", "6", "batch_size is 6, which 4 devices"),
     ],
 )

@@ -54,7 +54,7 @@ class Stepper:
             random.integers(0, top, x.shape, x.dtype) for top, x in zip((256, 3), self.step.arguments[2], strict=True)
         )
         controls = dataclasses.replace(Controls.of(self.gan.settings), **controls)
-        arguments = (state, Tally.empty(self.step.metric_names), batches, controls)
+        arguments = (state, Tally.empty(self.step.metric_shapes), batches, controls)
         placed = jax.device_put(jax.tree.map(np.array, arguments), shardings_of(self.step.arguments))
         state, tally = jax.device_get(self.compiled(*placed))
         return state, tally.means()
@@ -114,7 +114,7 @@ def test_one_device_equals_four(stepper, start):
 def test_checkpoint_round_trip(stepper, start, tmp_path):
     state, abstract = stepper(start)[0], abstract_state(stepper.gan, stepper.mesh)
     writer = CheckpointWriter(epath.Path(tmp_path), 1, 0)
-    writer.save(jax.device_put(state, shardings_of(abstract)), {}, {"step": 1, "best": None})
+    writer.save(jax.device_put(state, shardings_of(abstract)), {}, {"step": 1})
     writer.close()
     jax.tree.map(np.testing.assert_array_equal, Checkpoint.find(tmp_path).state(abstract), state)
 

@@ -5,6 +5,7 @@ import json
 import os
 import pickle
 import shutil
+import signal
 import threading
 
 import numpy as np
@@ -146,12 +147,7 @@ def evaluate(tmp_path, *flags):
 def test_a_run_and_the_files_it_saved_score_the_same(run, data, tmp_path):
     direct, protocol = evaluate(tmp_path, f"--workdir={run}", "--num=33", f"--metrics={EVERY_METRIC}", "--weights=raw")
     assert list(direct) == [name + "_classifier" * (not name.startswith("gan")) for name in EVERY_METRIC.split(",")]
-    assert (protocol["weights"], protocol["images"], protocol["split"], protocol["test_images"]) == (
-        "raw",
-        33,
-        "train",
-        3,
-    )
+    assert (protocol["weights"], protocol["images"], protocol["split"], protocol["test_images"]) == ("raw", 33, None, 3)
     for out in (tmp_path / "pngs", tmp_path / "a.npz"):
         circlegan("sample", f"--workdir={run}", "--num=33", "--weights=raw", f"--out={out}")
         saved, _ = evaluate(
@@ -211,11 +207,19 @@ def test_missing_weights_stop_a_run_before_it_trains(data, tmp_path):
 
 
 def test_training_keeps_the_best_checkpoint_across_a_resume(data, tmp_path, monkeypatch):
+    interruptions = [4]
+
     def scripted(_, model):
+        if model.step in interruptions:
+            interruptions.clear()
+            signal.raise_signal(signal.SIGINT)
         return Scores({"fid_classifier": abs(model.step - 4.0)}, {"step": model.step})
 
     monkeypatch.setattr(Evaluator, "score_model", scripted)
     scoring = {"evaluation__every": 2, "evaluation__extractor": "classifier", "evaluation__classifier_steps": 4}
+    with pytest.raises(SystemExit):  # A signal does not wait for a scoring, which is done again on resuming.
+        train(tiny_config(data, keep_last=1, keep_older=0, **scoring), tmp_path)
+    assert kept_steps(epath.Path(tmp_path)) == [2, 4]
     for steps in (6, 8):
         train(tiny_config(data, steps=steps, keep_last=1, keep_older=0, **scoring), tmp_path)
     assert kept_steps(epath.Path(tmp_path)) == [4, 8] and load(tmp_path, "best").step == 4

@@ -1,9 +1,10 @@
 import io
+import struct
 
 import numpy as np
 import pytest
 from helpers import SHARED, encoded, noise
-from PIL import Image, ImageCms
+from PIL import Image, ImageCms, ImageOps
 
 from circlegan_jax.data import images
 from circlegan_jax.data.images import Target, to_pixels
@@ -55,6 +56,21 @@ def test_exif_rotation_comes_before_the_crop(orientation, turns):
     upright, exif = noise(0, 12)[:8], Image.Exif()
     exif[0x0112] = orientation
     np.testing.assert_array_equal(to_pixels(encoded(np.rot90(upright, turns), exif=exif), Target(8)), upright[:, 2:10])
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+@pytest.mark.parametrize("kind", ["JPEG", "TIFF"])
+def test_every_orientation_turns_as_pillow_turns_it(orientation, kind):
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    content = encoded(noise(0)[:5], kind, exif=exif)
+    np.testing.assert_array_equal(to_pixels(content, AS_IS), ImageOps.exif_transpose(Image.open(io.BytesIO(content))))
+
+
+def test_untidy_exif_is_no_obstacle():
+    """Orientation 6, and a resolution written as text."""
+    exif = b"Exif\0\0II*\0" + struct.pack("<IHHHIIHHI4sI", 8, 2, 0x0112, 3, 1, 6, 0x011A, 2, 3, b"72", 0)
+    assert to_pixels(encoded(noise(0)[:5], "JPEG", exif=exif), AS_IS).shape == (8, 5, 3)
 
 
 def test_a_colour_profile_is_applied_and_a_broken_one_ignored():

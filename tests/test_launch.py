@@ -61,6 +61,7 @@ def test_a_tpu_slice_is_made_again_after_a_preemption(launch, tmp_path):
     (tmp_path / "job").write_text("absent,running,absent,exit 0")
     result, calls = launch("tpu.sh", "train", *AWKWARD, SPOT="1")
     assert result.returncode == 0, result.stderr
+    assert calls.pop(0)[-1] == "--dry_run"
     assert [call[4] for call in calls if call[4] in ("create", "scp", "delete")] == ["create", "scp", "delete"] * 2
     assert {"--spot", "--runtime-version=v2-alpha-tpuv6e", "--accelerator-type=v6e-16"} <= set(calls[1])
     starts = [words(remote_command(call)) for call in calls if "tpu_worker.sh start" in call[-1]]
@@ -90,7 +91,7 @@ def test_the_tpu_worker_detaches_and_reports(tmp_path):
 
 
 def test_gke(launch):
-    result, (build, push, create) = launch("gke.sh", "train", *AWKWARD)
+    result, (_, build, push, create) = launch("gke.sh", "train", *AWKWARD)
     assert result.returncode == 0 and (build[:2], push) == (["docker", "build"], ["docker", "push", "i:1"])
     assert "--max-restarts=100" in create and words(remote_command(create))[4:] == AWKWARD
     assert "$$" not in remote_command(create) and "$(" not in remote_command(create)

@@ -1,3 +1,4 @@
+import json
 import os
 import shutil
 import subprocess
@@ -7,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from etils import epath
 from helpers import CLASS_NAMES, ROOT, circlegan, make_gan, random_like, tiny_config
 from PIL import Image
 
@@ -17,6 +19,7 @@ from circlegan_jax.exports import write_export
 from circlegan_jax.figures.attention import attention_maps
 from circlegan_jax.published import published_scores
 from circlegan_jax.sampling import Model, standing_variables
+from circlegan_jax.training.logs import read_metrics
 
 
 @pytest.fixture(scope="module")
@@ -88,8 +91,6 @@ def test_sampled_files_hold_the_same_images_with_the_data_gone(tmp_path, data):
         circlegan(*common, f"--out={tmp_path / 'pngs'}")
     with pytest.raises(UserError, match=r"(?s)no class 'cat'.*dark, grey"):
         circlegan(*common, "--classes=cat")
-    circlegan("report", f"--workdir={tmp_path / 'run'}")
-    assert "This picture needs the training data" in (tmp_path / "run" / "report.html").read_text()
 
 
 def test_an_export_gives_the_same_images_even_without_this_package(finished_run, model, tmp_path):
@@ -162,31 +163,26 @@ def test_the_report_is_one_page_with_names_as_text(run):
     with (run / "metrics.jsonl").open("a") as file:
         file.write('{"step": 8, "lo')  # as a run that is going on may leave it
     circlegan("report", f"--workdir={run}")
+    counts = json.loads((run / "histograms.json").read_text())["latitudes_real"]
+    mean = np.average(np.arange(0.125, 90, 0.25), weights=counts)
+    assert sum(counts) == 16 and mean == pytest.approx(read_metrics(epath.Path(run))[-1]["latitude_real"], abs=0.13)
     html = (run / "report.html").read_text()
     assert "<td>grey, &lt;b&gt;mid&lt;/b&gt;</td><td>12</td>" in html and "<b>" not in html and "fid_classifier" in html
     assert html.count("<img") == html.count('src="data:image') == 4 and "://" not in html
 
 
 def test_published_scores_appear_only_under_the_papers_protocol():
-    def shown(overrides=None, **changes):
-        protocol = {
-            "images": 50_000,
-            "weights": "raw",
-            "truncation": None,
-            "reference": "tfds:cifar10",
-            "split": "train",
-        }
-        return published_scores(make_gan(load_config("cifar10", overrides)).settings.to_dict(), protocol | changes)
+    def shown(overrides=None, origin="tfds:cifar10", **changes):
+        protocol = {"images": 50_000, "weights": "raw", "truncation": None, "reference_digest": "a"}
+        data = {"digest": "a", "origin": origin, "split": "train", "detail": 32}
+        return published_scores(
+            make_gan(load_config("cifar10", overrides)).settings.to_dict(), data, protocol | changes
+        )
 
     assert shown({"seed": 3}) == {"is": 9.08, "fid": 5.72}
     assert shown(classifier_recipe={"depth": 32, "steps": 64_000})["gan_test"] == 96.1
-    assert (
-        shown({"head.score": "add"})
-        == shown(images=5000)
-        == shown(weights="averaged")
-        == shown(reference="/jpegs")
-        == {}
-    )
+    assert shown({"head.score": "add"}) == shown(images=5000) == shown(weights="averaged") == {}
+    assert shown({"steps": 100}) == shown(origin="cifar10-jpeg") == shown(reference_digest="b") == {}
 
 
 @pytest.mark.parametrize("folder", sorted((ROOT / "tests" / "data" / "formats").glob("*")), ids=lambda path: path.name)

@@ -31,6 +31,7 @@ def test_only_sums_move_between_devices(method, overrides):
     """So the traffic does not grow with the batch."""
     config, found = load_config(f"quickstart:{method}", overrides | {"data.image_size": 16}), []
     config.generator.widths = config.discriminator.widths = (8, 8)
+    config.discriminator.flat_blocks = 1
     config.generator.attention = (16,) * len(config.generator.attention)
     for config.batch_size in (8, 24):
         step = TrainStep(make_gan(config, backend=Backend("tpu")), meshes.make_mesh())

@@ -99,6 +99,8 @@ def test_tiny_imagenet(tmp_path, packed):
             r"(?s)2 of 3.*empty.jpg.*cut.png",
         ),
         ({"ok.png": encoded(noise(0)), "IMG_1.HEIC": b"....ftypheic"}, "IMG_1.HEIC"),
+        (pictures({"bus/0.png": 0, "train/0.png": 1, "test/0.png": 2}), "could be splits or classes"),
+        (pictures({"train/a/0.png": 0, "train/b/0.png": 1, "held/a/0.png": 2}), "could be splits or classes"),
         ({"notes.txt": b""}, "no images in .*bad. It holds notes.txt"),
         (pictures({"a/0.png": 0, "b/0.png": 1, "stray.png": 2}), r"images in no class \(stray.png\)"),
         ({"a.png": encoded(noise(0)), "b.png": encoded(noise(0, 9))}, "Give an image size"),

@@ -1,11 +1,12 @@
 import importlib.util
 import io
 import shlex
+import shutil
 import sys
 import tarfile
 
 import pytest
-from helpers import circlegan, encoded, noise
+from helpers import ROOT, circlegan, encoded, noise
 from tfds_sets import write_set
 
 from circlegan_jax import UserError, open_dataset
@@ -16,7 +17,7 @@ WRITTEN = {noise(index).tobytes(): index % 3 for index in range(12)}
 
 @pytest.fixture(scope="module")
 def folders(tmp_path_factory):
-    return {kind: write_set(tmp_path_factory.mktemp(kind), kind) for kind in ("array_record", "tfrecord")}
+    return {"array_record": write_set(tmp_path_factory.mktemp("tfds")), "tfrecord": str(ROOT / "tests/data/tfrecord")}
 
 
 def pairs(dataset):
@@ -65,7 +66,7 @@ def test_refusals(folders, tmp_path):
         open_dataset("tfds:swatches", split="dev", data_dir=folders["tfrecord"])
     with pytest.raises(UserError, match="not of the form"):
         open_dataset("tfds:huggingface:mnist")
-    write_set(tmp_path, "tfrecord")
+    shutil.copytree(folders["tfrecord"], tmp_path, dirs_exist_ok=True)
     shard = next(tmp_path.rglob("*-train.tfrecord-00001*"))
     shard.write_bytes(shard.read_bytes()[:-20])
     with pytest.raises(UserError, match="cut off"):
@@ -95,6 +96,7 @@ def test_the_stock_imagenet_builder_is_run_on_first_use_in_another_process(tmp_p
     }
     (manual := tmp_path / "downloads" / "manual").mkdir(parents=True, exist_ok=True)
     (manual / "ILSVRC2012_img_train.tar").write_bytes(tar_of(classes))
+    (manual / "ILSVRC2012_img_val.tar").write_bytes(tar_of({"ILSVRC2012_val_00000001.JPEG": photos[0]}))
     dataset = open_dataset("tfds:imagenet2012", 16, data_dir=str(tmp_path))
     assert (len(dataset.class_names), dataset.shape, dataset.class_counts[:3]) == (1000, (16, 16, 3), [2, 2, 0])
     assert "goldfish (2)" in dataset.describe() and "tensorflow" not in sys.modules

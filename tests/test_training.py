@@ -3,6 +3,7 @@
 import contextlib
 import json
 import shutil
+import signal
 import struct
 
 import jax
@@ -24,13 +25,18 @@ from helpers import (
 from tensorboardX.proto.event_pb2 import Event
 
 from circlegan_jax import UserError, files, load, train
-from circlegan_jax.training import checkpoints, distributed, logs, loop, recorder
+from circlegan_jax.training import checkpoints, distributed, logs, recorder, signals
 from circlegan_jax.training.checkpoints import kept_steps, steps_to_keep
 from circlegan_jax.training.step import TrainStep
 
 
 def stop_at(monkeypatch, step):
-    monkeypatch.setattr(loop, "stop_requests", lambda: contextlib.nullcontext(lambda now: 15 * (now == step)))
+    at = signals.StopRequests.at
+    monkeypatch.setattr(
+        signals.StopRequests,
+        "at",
+        lambda self, now: (now == step and signal.raise_signal(signal.SIGTERM)) or at(self, now),
+    )
 
 
 def test_the_workdir(finished_run):
@@ -62,6 +68,12 @@ def test_a_stopped_run_resumes_to_the_same_bits(finished_run, data, tmp_path, mo
     assert untimed_metrics(tmp_path) == untimed_metrics(finished_run)
 
 
+def test_a_workdir_may_have_any_name(data, finished_run, tmp_path):
+    train(tiny_config(data), workdir := tmp_path / "lr[1e-4] *é?")
+    np.testing.assert_equal(saved_leaves(workdir), saved_leaves(finished_run))
+    assert list(logs.sample_grids(epath.Path(workdir))) == [3, 6]
+
+
 def test_the_average_is_warmed_up(data, tmp_path):
     train(tiny_config(data, steps=2, checkpoint_every=1), tmp_path)
     average, raw = flat(load(tmp_path, 1).variables["params"]), flat(load(tmp_path, 2, "raw").variables["params"])
@@ -80,10 +92,12 @@ def test_a_finished_run_says_so_and_more_steps_go_on(run, data, tmp_path, monkey
 
 
 def test_a_changed_run_is_refused_with_the_difference(run, data, tmp_path):
+    circlegan("prepare", f"--source={data}", "--image_size=4", f"--out={tmp_path / 'small'}")
     before = {path: path.read_bytes() for path in run.glob("*.json*")}
     for config, message in [
         (tiny_config(data, generator__widths=(8, 8)), r"generator.widths: was \(8, 4\), now \(8, 8\)"),
         (tiny_config(data, loss__name="hinge"), "loss.name: was 'relativistic', now 'hinge'"),
+        (tiny_config(tmp_path / "small"), "detail of 8 px, and now of 4 px"),
         (tiny_config(data, generator__learning_rate=1.0), "--config.branch_from="),
         (tiny_config(write_npz(tmp_path / "a.npz", seed=1)), "images or their labels have changed"),
         (tiny_config(write_npz(tmp_path / "b.npz", class_names=["black", *CLASS_NAMES[1:]])), "were dark; now black"),

@@ -1,4 +1,4 @@
-"""Small sets written by TFDS itself, which needs no TensorFlow for a builder that yields bytes."""
+"""Small sets written by TFDS itself, which needs no TensorFlow to write ArrayRecord from bytes."""
 
 import io
 

@@ -8,13 +8,14 @@ import traceback
 from collections.abc import Sequence
 
 from circlegan_jax.cli.parser import parse
-from circlegan_jax.errors import UserError
+from circlegan_jax.errors import UserError, naming_memory_limits
 
 
 def run(arguments: Sequence[str]) -> None:
     args = parse(arguments)
     module, function = args.handler
-    getattr(importlib.import_module(f"{__name__}.{module}"), function)(args)
+    with naming_memory_limits("Lower --batch_size, free the device, or use the CPU with JAX_PLATFORMS=cpu."):
+        getattr(importlib.import_module(f"{__name__}.{module}"), function)(args)
 
 
 def main() -> None:

@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import signal
 from typing import Any
 
 import jax
@@ -49,10 +50,14 @@ def evaluate(args: argparse.Namespace) -> None:
     if args.out and files.resolve(args.out).is_dir():
         raise UserError(f"--out must name a JSON file, and {args.out} is a folder.")
     distributed.join()
+    if jax.distributed.is_initialized():  # Its handler waits for a training step, and there will be none.
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
     mesh.use_compilation_cache()
     scores = _score_run(args) if args.workdir else _score_sources(args)
     shown = {
-        name: value for name, value in scores.protocol.items() if name not in ("class_fids", "extractor_sha256", "note")
+        name: value
+        for name, value in scores.protocol.items()
+        if name not in ("class_fids", "extractor_sha256", "reference_digest", "note")
     }
     say("; ".join(f"{name}: {value}" for name, value in shown.items() if value is not None))
     say("\n".join(f"{name:<28}{value:.5g}" for name, value in scores.values.items()))
@@ -94,7 +99,9 @@ def _score_sources(args: argparse.Namespace) -> Scores:
         real = open_dataset(args.reference, args.image_size, split=real_split, data_dir=data_dir)
         reference = Reference(real, absolute_source(args.reference), real_split, data_dir)
     scores = Evaluator(settings, reference, args.batch_size or 0).score(images)
-    return Scores(scores.values, {"source": absolute_source(args.images), "source_split": split, **scores.protocol})
+    return Scores(
+        scores.values, {"source": absolute_source(args.images), "source_split": images.split, **scores.protocol}
+    )
 
 
 def tsne(args: argparse.Namespace) -> None:
@@ -112,9 +119,8 @@ def tsne(args: argparse.Namespace) -> None:
     reference = reference_of(args, model)
     extractor = Evaluator(_settings(args, model.config["evaluation"], extractor="classifier"), reference).extractor
     real = relabelled(reference.dataset, model.class_names, "The real images")
-    labels = real.labels if real.labels is not None else np.concatenate([chunk[1] for chunk in real.chunks()])
     order = np.random.RandomState(0).permutation(len(real))
-    rows = np.concatenate([order[labels[order] == label][: args.num] for label in classes])
+    rows = np.concatenate([order[real.labels[order] == label][: args.num] for label in classes])
     if not len(rows):
         raise UserError(f"{reference.source} has no images of these classes.")
     reals = extract(extractor, real.subset(rows), "Real images")

@@ -2,6 +2,8 @@
 
 import argparse
 
+import jax
+
 from circlegan_jax import exports, mesh
 from circlegan_jax.loading import load
 from circlegan_jax.report import write_report
@@ -16,5 +18,6 @@ def export(args: argparse.Namespace) -> None:
 
 
 def report(args: argparse.Namespace) -> None:
+    jax.config.update("jax_platforms", "cpu")  # The run may be holding the accelerator.
     mesh.use_compilation_cache()
     print(f"Wrote {write_report(args.workdir)}")

@@ -33,11 +33,11 @@ class Dataset(Sequence[tuple[np.ndarray, int]]):
     shape: tuple[int, int, int]
     class_names: list[str]
     digest: str  # of the source's content: the same wherever it lies, packed or not, and at any size
-    labels: np.ndarray | None = dataclasses.field(
-        default=None, repr=False
-    )  # None if that needs a pass over a large set
+    labels: np.ndarray = dataclasses.field(repr=False)
     earlier_shapes: tuple[tuple[int, ...], ...] = ()  # that the pixels were resized to on the way
     in_memory: bool = False
+    split: str | None = None  # None where the source has no splits
+    origin: str = ""  # the first source's name, which preparing keeps
 
     @classmethod
     def of_arrays(cls, images: np.ndarray, labels: np.ndarray, class_names: list[str], digest: str) -> "Dataset":
@@ -55,10 +55,8 @@ class Dataset(Sequence[tuple[np.ndarray, int]]):
         return images[0], int(labels[0])
 
     @property
-    def class_counts(self) -> list[int] | None:
-        if self.labels is None or not self.class_names:
-            return None
-        return np.bincount(self.labels, minlength=len(self.class_names)).tolist()
+    def class_counts(self) -> list[int]:
+        return np.bincount(self.labels, minlength=len(self.class_names)).tolist() if self.class_names else []
 
     @property
     def nbytes(self) -> int:
@@ -69,12 +67,17 @@ class Dataset(Sequence[tuple[np.ndarray, int]]):
         """Changes whenever a pixel or a label might."""
         return digest_of(self.digest, self.earlier_shapes, self.shape, self.class_names)
 
+    @property
+    def detail(self) -> int:
+        """The smallest side that the pixels have had on the way here."""
+        return min(min(shape[:2]) for shape in (*self.earlier_shapes, self.shape))
+
     def chunks(self, rows: int = 256) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         for start in range(0, self.size, rows):
             yield self.read(np.arange(start, min(start + rows, self.size)))
 
     def subset(self, rows: np.ndarray) -> "Dataset":
-        labels, digest = None if self.labels is None else self.labels[rows], digest_of(self.digest, rows)
+        labels, digest = self.labels[rows], digest_of(self.digest, rows)
         return dataclasses.replace(
             self, read=lambda at: self.read(rows[at]), size=len(rows), labels=labels, digest=digest
         )
@@ -98,14 +101,15 @@ class Dataset(Sequence[tuple[np.ndarray, int]]):
         images, labels = np.empty((self.size, *self.shape), np.uint8), np.empty(self.size, np.int32)
         for index, chunk in enumerate(self.chunks(256)):
             images[256 * index :][:256], labels[256 * index :][:256] = chunk
-        held = Dataset.of_arrays(images, labels, self.class_names, self.digest)
-        return dataclasses.replace(held, earlier_shapes=self.earlier_shapes)
+        return dataclasses.replace(self, read=lambda rows: (images[rows], labels[rows]), labels=labels, in_memory=True)
 
     def describe(self) -> str:
         summary = f"{self.size:,} images of {'x'.join(map(str, self.shape))}"
+        if self.detail < min(self.shape[:2]):
+            summary += f" (enlarged from {self.detail} px)"
         if not self.class_names:
             return f"{summary}, with no classes"
-        names = [readable(name) for name in self.class_names]
-        if self.class_counts:
-            names = [f"{name} ({count:,})" for name, count in zip(names, self.class_counts, strict=True)]
+        names = [
+            f"{readable(name)} ({count:,})" for name, count in zip(self.class_names, self.class_counts, strict=True)
+        ]
         return f"{summary} in {len(names):,} classes: {listing(names)}"

@@ -4,6 +4,7 @@ import contextlib
 import lzma
 import os
 import pathlib
+import sys
 import tarfile
 import zipfile
 import zlib
@@ -13,7 +14,7 @@ from circlegan_jax.data.dataset import digest_of
 from circlegan_jax.data.images import MAX_FILE_BYTES, is_image_name
 from circlegan_jax.data.layout import find_layout, is_hidden
 from circlegan_jax.data.records import Record, Records
-from circlegan_jax.errors import UserError
+from circlegan_jax.errors import UserError, listing
 
 MAX_MEMBERS = 5_000_000
 MAX_UNPACKED_BYTES = 1 << 40
@@ -33,6 +34,11 @@ def open_records(path: pathlib.Path, split: str) -> Records:
     with _naming_damage(path):
         sizes, reader = _folder(path) if path.is_dir() else _tar(path) if tarfile.is_tarfile(path) else _zip(path)
         layout = find_layout(sizes, split, str(path), lambda name: next(reader([name]))[1])
+    if layout.skipped:
+        print(
+            f"Skipping {len(layout.skipped):,} files that are not named as images: {listing(layout.skipped, 3)}",
+            file=sys.stderr,
+        )
     rows = {name: row for row, name in enumerate(layout.names)}
 
     def scan() -> Iterator[Record]:
@@ -40,7 +46,7 @@ def open_records(path: pathlib.Path, split: str) -> Records:
             for name, content in reader(rows):
                 yield Record(rows[name], f"{path}/{name}", content, layout.labels[rows[name]])
 
-    return Records(scan, len(rows), layout.class_names, split if layout.has_splits else None)
+    return Records(scan, len(rows), layout.class_names, split if layout.has_splits else None, path.name)
 
 
 @contextlib.contextmanager

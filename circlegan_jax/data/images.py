@@ -6,7 +6,7 @@ import functools
 import io
 
 import numpy as np
-from PIL import Image, ImageCms, ImageOps
+from PIL import ExifTags, Image, ImageCms
 
 from circlegan_jax.errors import UserError
 
@@ -17,6 +17,15 @@ BACKGROUND = "white"
 _NOT_STILLS = {"BUFR", "EPS", "FLI", "GRIB", "HDF5", "MPEG", "WMF"}
 # Pictures that Pillow cannot read. They count as images, so that they are refused rather than passed over.
 _UNREADABLE = {".heic", ".heif", ".jxl"}
+_TURNS: dict[object, Image.Transpose] = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -75,9 +84,12 @@ def _decode(content: bytes) -> Image.Image:
         raise ValueError("it is damaged, or not in a format that Pillow reads") from None
     if image.width * image.height > MAX_PIXELS:
         raise ValueError(f"its {image.width} x {image.height} pixels are past the limit of {MAX_PIXELS:,}")
+    if image.mode == "I" and image.format == "TIFF":
+        raise ValueError("it holds signed or 32-bit integers, for which no value means white")
     image.load()
-    ImageOps.exif_transpose(image, in_place=True)
-    return image
+    # Pillow's exif_transpose also writes the EXIF block anew, which fails on the untidy ones that cameras leave.
+    turn = _TURNS.get(image.getexif().get(ExifTags.Base.Orientation))
+    return image if turn is None else image.transpose(turn)
 
 
 def _eight_bit(image: Image.Image) -> Image.Image:

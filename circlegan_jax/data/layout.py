@@ -12,6 +12,8 @@ SPLITS = {
     "training": "train",
     "val": "validation",
     "valid": "validation",
+    "dev": "validation",
+    "eval": "validation",
     "validation": "validation",
     "test": "test",
     "testing": "test",
@@ -29,6 +31,7 @@ class Layout:
     labels: list[int]
     class_names: list[str]
     has_splits: bool
+    skipped: list[str]  # visible files that are not images
 
 
 def is_hidden(part: str) -> bool:
@@ -45,7 +48,7 @@ def find_layout(names: Iterable[str], split: str, place: str, read: Callable[[st
     while len(folders := _folders(files)) == 1 and not _loose(files) and folders[0].lower() not in SPLITS:
         files = _inside(files, folders[0])
 
-    if has_splits := _are_splits(folders):
+    if has_splits := _are_splits(files, place):
         chosen = [folder for folder in folders if _split_name(folder) == _split_name(split)]
         if not chosen:
             raise MissingSplit(f"{place} has no split {split!r}. It has {listing(folders)}.")
@@ -62,9 +65,10 @@ def find_layout(names: Iterable[str], split: str, place: str, read: Callable[[st
             f"{place} has class folders ({listing(class_names, 5)}), and images in no class ({listing(loose, 5)}). "
             "Move those images into a class folder, or out of the way."
         )
+    skipped = sorted(name for parts, name in visible.items() if not is_image_name(parts[-1]))
     index, order = {name: label for label, name in enumerate(class_names)}, sorted(files)
     return Layout(
-        [files[parts] for parts in order], [index.get(parts[0], 0) for parts in order], class_names, has_splits
+        [files[parts] for parts in order], [index.get(parts[0], 0) for parts in order], class_names, has_splits, skipped
     )
 
 
@@ -90,10 +94,22 @@ def _split_name(name: str) -> str:
     return SPLITS.get(name.lower(), name.lower())
 
 
-def _are_splits(folders: list[str]) -> bool:
-    """Beside `bus` and `car`, `train` is a class."""
-    matches = sum(folder.lower() in SPLITS for folder in folders)
-    return matches >= 2 or matches == len(folders) == 1
+def _are_splits(files: Files, place: str) -> bool:
+    """Beside `bus` and `car`, `train` is a class. Beside `test` and `extra`, with classes inside, it is a split."""
+    folders = _folders(files)
+    named = [folder for folder in folders if folder.lower() in SPLITS]
+    others = [folder for folder in folders if folder not in named]
+    if not named or not others:
+        return bool(named)
+    inner = set(_folders(_inside(files, named[0])))
+    if len(named) > 1 and any(len(_folders(_inside(files, folder))) > 1 for folder in named):
+        return True
+    if len(named) == 1 and (len(inner) < 2 or not any(inner & set(_folders(_inside(files, one))) for one in others)):
+        return False
+    raise UserError(
+        f"The folders in {place} ({listing(folders)}) could be splits or classes. "
+        f"For a split, give its own folder as the source. For classes, rename {listing(named)}."
+    )
 
 
 def _annotated(files: Files, table: bytes, table_name: str) -> Files:

@@ -5,33 +5,27 @@ labels.npy          int32
 images-00000.bin    uint8 rows, `rows_per_shard` of them
 """
 
-import collections
-import concurrent.futures
 import contextlib
-import hashlib
 import io
-import itertools
 import math
 import os
 import pathlib
 import shutil
 import weakref
-from collections.abc import Iterator
 
 import numpy as np
-from tqdm import tqdm
 
 from circlegan_jax import files
 from circlegan_jax.data.dataset import Dataset, digest_of
-from circlegan_jax.data.images import Target, to_pixels
-from circlegan_jax.data.records import Record, Records
+from circlegan_jax.data.decoding import decode_all
+from circlegan_jax.data.images import Target
+from circlegan_jax.data.records import Records
 from circlegan_jax.errors import UserError
 
 FORMAT = "circlegan-prepared"
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
 SHARD_BYTES = 1 << 30
-Decoded = tuple[Record, np.ndarray | Exception, bytes]
 
 
 def is_prepared(folder: pathlib.Path) -> bool:
@@ -41,7 +35,7 @@ def is_prepared(folder: pathlib.Path) -> bool:
 
 def read_manifest(folder: pathlib.Path) -> dict:
     if not (folder / MANIFEST).exists():
-        raise UserError(f"{folder} is prepared data that was never finished. Run `circlegan prepare` again.")
+        raise UserError(f"{folder} is prepared data that was never finished. Remove it, and prepare it again.")
     manifest = files.read_json(folder / MANIFEST)
     files.check_version(manifest, FORMAT_VERSION, folder)
     return manifest
@@ -69,7 +63,9 @@ def open_prepared(folder: pathlib.Path) -> Dataset:
     for shard in shards:
         weakref.finalize(read, os.close, shard)
     names, earlier = manifest["class_names"], tuple(map(tuple, manifest["earlier_shapes"]))
-    return Dataset(read, size, shape, names, manifest["digest"], labels, earlier)
+    return Dataset(
+        read, size, shape, names, manifest["digest"], labels, earlier, False, manifest["split"], manifest["origin"]
+    )
 
 
 def write_prepared(records: Records, target: Target, folder: pathlib.Path) -> None:
@@ -91,15 +87,10 @@ def _shard_name(index: int) -> str:
 def _write(records: Records, target: Target, folder: pathlib.Path) -> None:
     labels, hashes = np.zeros(records.size, np.int32), np.zeros((records.size, 32), np.uint8)
     shape: tuple[int, ...] = ()
-    per_shard, faults, seen = 0, [], 0
+    per_shard = 0
     with contextlib.ExitStack() as stack:
         shards: list[io.BufferedWriter] = []
-        progress = tqdm(_decoded(records, target), "Decoding", records.size, unit=" images", delay=1)
-        for record, pixels, content_hash in stack.enter_context(progress):
-            seen += 1
-            if isinstance(pixels, Exception):
-                faults.append(f"  {record.name}: {pixels}")
-                continue
+        for record, pixels, content_hash in decode_all(records, target, "Decoding"):
             if not shape:
                 shape, per_shard = pixels.shape, max(SHARD_BYTES // pixels.nbytes, 1)
                 _check_room(folder, records.size * pixels.nbytes)
@@ -111,11 +102,6 @@ def _write(records: Records, target: Target, folder: pathlib.Path) -> None:
             shard.seek(record.row % per_shard * pixels.nbytes)
             shard.write(pixels.tobytes())
             labels[record.row], hashes[record.row] = record.label, np.frombuffer(content_hash, np.uint8)
-        if faults:
-            shown = "\n".join(faults[:50])
-            raise UserError(f"{len(faults):,} of {records.size:,} images cannot be read. Mend or remove them:\n{shown}")
-        if seen != records.size:
-            raise UserError(f"The source lists {records.size:,} images but holds {seen:,}. It may be cut off.")
         for shard in shards:
             shard.flush()
             os.fsync(shard.fileno())
@@ -129,6 +115,7 @@ def _write(records: Records, target: Target, folder: pathlib.Path) -> None:
         "rows_per_shard": per_shard,
         "class_names": records.class_names,
         "split": records.split,
+        "origin": records.origin,
         "digest": records.digest or digest_of(hashes, labels),
         "earlier_shapes": records.earlier_shapes,
     }
@@ -141,26 +128,3 @@ def _check_room(folder: pathlib.Path, needed: int) -> None:
             f"The decoded images need {needed / 1e9:.1f} GB, and {folder.parent} has {free / 1e9:.1f} GB free. "
             "Run `circlegan prepare` with --out on a larger disk, or choose a smaller image size."
         )
-
-
-def _decoded(records: Records, target: Target) -> Iterator[Decoded]:
-    """Threads serve, since Pillow decodes and resizes without the GIL. Few files are in memory at a time."""
-
-    def decode(record: Record) -> Decoded:
-        try:
-            content_hash = bytes(32) if records.digest else hashlib.sha256(record.content).digest()  # type: ignore[arg-type]
-            return record, to_pixels(record.content, target), content_hash
-        except Exception as error:  # Pillow's decoders raise many kinds.
-            return record, error, b""
-
-    workers, scan = min(os.cpu_count() or 1, 64), records.scan()
-    pending: collections.deque[concurrent.futures.Future[list[Decoded]]] = collections.deque()
-    with concurrent.futures.ThreadPoolExecutor(workers) as pool:
-        for first in scan:
-            # Small files go in groups, since a hand-over between threads costs as much as decoding one.
-            more = 63 if isinstance(first.content, np.ndarray) or len(first.content) < 20_000 else 0
-            pending.append(pool.submit(list, map(decode, [first, *itertools.islice(scan, more)])))
-            if len(pending) > 2 * workers:
-                yield from pending.popleft().result()
-        for future in pending:
-            yield from future.result()

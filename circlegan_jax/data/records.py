@@ -20,5 +20,6 @@ class Records:
     size: int
     class_names: list[str]
     split: str | None = None  # None where the source has no splits
+    origin: str = ""  # the first source's name, without its folder
     digest: str | None = None  # None: hash the content while decoding it
     earlier_shapes: tuple[tuple[int, ...], ...] = ()

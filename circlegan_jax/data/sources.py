@@ -1,5 +1,6 @@
 """Opens any source as a Dataset, and prepares any source."""
 
+import dataclasses
 import math
 import pathlib
 import shlex
@@ -7,6 +8,7 @@ import tempfile
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
+import numpy as np
 from etils import epath
 from filelock import FileLock
 
@@ -16,6 +18,7 @@ from circlegan_jax.data import dataset as datasets
 from circlegan_jax.data.arrays import open_npz
 from circlegan_jax.data.classes import ASSETS
 from circlegan_jax.data.dataset import Dataset, digest_of
+from circlegan_jax.data.decoding import decode_all
 from circlegan_jax.data.images import Target, to_pixels
 from circlegan_jax.data.layout import MissingSplit
 from circlegan_jax.data.records import Record, Records
@@ -50,6 +53,7 @@ def open_dataset(
         return _open_tfds(source, target, split, data_dir, may_download)
     path = _local_path(source, split)
     if stored := _open_stored(path):
+        stored = dataclasses.replace(stored, split=split) if source == BUILTIN else stored
         return stored.converted(target).loaded() if stored.in_memory else stored.converted(target)
     return _decoded_once((str(path), split), folders.stamp(path), target, lambda: folders.open_records(path, split))
 
@@ -101,7 +105,13 @@ def _records_of(dataset: Dataset, target: Target) -> Records:
         return (Record(row, f"row {row}", image, label) for row, (image, label) in enumerate(pairs))
 
     return Records(
-        scan, len(dataset), dataset.class_names, None, dataset.digest, dataset.converted(target).earlier_shapes
+        scan,
+        len(dataset),
+        dataset.class_names,
+        dataset.split,
+        dataset.origin,
+        dataset.digest,
+        dataset.converted(target).earlier_shapes,
     )
 
 
@@ -117,7 +127,7 @@ def _open_tfds(source: str, target: Target, split: str, data_dir: str, may_downl
     if len(found) * math.prod(to_pixels(next(records.scan()).content, target).shape) <= datasets.MEMORY_LIMIT:
         return _decoded_once((str(found.builder.data_dir), split), found.stamp, target, lambda: records)
     if found.random_access and target.size and not files.in_bucket(found.builder.data_dir):
-        return found.streamed(target)
+        return found.streamed(target, _checked_labels(found, records))
     flags = {"source": source, "data_dir": data_dir, "split": split, "image_size": target.size or "SIZE"}
     command = shlex.join(f"--{name}={value}" for name, value in {**flags, "channels": target.channels}.items() if value)
     raise UserError(
@@ -125,6 +135,18 @@ def _open_tfds(source: str, target: Target, split: str, data_dir: str, may_downl
         f"with no image size. Convert it once, into a local or a bucket folder DIR:\n"
         f"  circlegan prepare {command} --out=DIR\nThen use DIR as the source: --config.data.source=DIR"
     )
+
+
+def _checked_labels(found: "TFDSSplit", records: Records) -> np.ndarray:
+    """Decodes a streamed set once, keeping only its labels, so that no bad image stops a run hours in."""
+    with cache.entry((str(found.builder.data_dir), found.split), found.stamp) as path:
+        if not path.exists():
+            labels = np.zeros(records.size, np.int32)
+            for record, _, _ in decode_all(records, Target(1), "Checking every image, once"):
+                labels[record.row] = record.label
+            with files.replacing(path) as file:
+                np.save(file, labels)
+        return np.load(path)
 
 
 def _decoded_once(identity: tuple[str, str], stamp: str, target: Target, records: Callable[[], Records]) -> Dataset:

@@ -1,9 +1,11 @@
 """Reads TFDS image sets in both their file formats, without TensorFlow. Only `download` needs it."""
 
+import contextlib
 import dataclasses
 import importlib.util
 import os
 import re
+import resource
 import shlex
 import struct
 import subprocess
@@ -38,9 +40,7 @@ def download(name: str, data_dir: str, manual_dir: str = "") -> None:
     os.environ.update(CUDA_VISIBLE_DEVICES="", JAX_PLATFORMS="cpu")
     manual = str(files.resolve(manual_dir)) if manual_dir else None
     try:
-        builder = tfds.builder_cls(re.split("[/:]", name)[0]) and tfds.builder(
-            name, data_dir=root_folder(data_dir), try_gcs=False, file_format="array_record"
-        )
+        builder = tfds.builder(name, data_dir=root_folder(data_dir), try_gcs=False, file_format="array_record")
         builder.download_and_prepare(
             download_config=tfds.download.DownloadConfig(manual_dir=manual, try_download_gcs=False)
         )
@@ -122,23 +122,18 @@ class TFDSSplit:
         def scan() -> Iterator[Record]:
             return (parse(row, serialized) for row, serialized in enumerate(self._serialized()))
 
-        return Records(scan, len(self), class_names, self.split, self.digest)
+        return Records(scan, len(self), class_names, self.split, f"tfds:{self.name}", self.digest)
 
-    def streamed(self, target: Target) -> Dataset:
+    def streamed(self, target: Target, labels: np.ndarray) -> Dataset:
         """Decodes rows as they are asked for."""
         source, (parse, class_names) = self._array_records(), self._parser()
 
-        def pixels(record: Record) -> np.ndarray:
-            try:
-                return to_pixels(record.content, target)
-            except Exception as error:
-                raise UserError(f"{record.name} cannot be read: {error}.") from error
-
         def read(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-            records = list(map(parse, rows.tolist(), source.__getitems__(rows.tolist())))
-            return np.stack([pixels(record) for record in records]), np.array([r.label for r in records], np.int32)
+            records = map(parse, rows.tolist(), source.__getitems__(rows.tolist()))
+            return np.stack([to_pixels(record.content, target) for record in records]), labels[rows]
 
-        return Dataset(read, len(self), read(np.array([0]))[0].shape[1:], class_names, self.digest)
+        shape, origin = read(np.array([0]))[0].shape[1:], f"tfds:{self.name}"
+        return Dataset(read, len(self), shape, class_names, self.digest, labels, split=self.split, origin=origin)
 
     def _key(self, kind: type, usual: str) -> str | None:
         """The feature of this kind: the supervised one, else the one with the usual name, else the only one."""
@@ -170,6 +165,10 @@ class TFDSSplit:
         return parse, class_names
 
     def _array_records(self) -> Any:
+        # The reader keeps every shard open, and ImageNet has as many as the usual limit of 1,024 open files.
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        with contextlib.suppress(ValueError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 10_240)), hard))
         raw = tfds.decode.DeserializeMethod.RAW_BYTES
         return self.builder.as_data_source(self.split, deserialize_method=raw)
 

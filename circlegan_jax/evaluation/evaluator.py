@@ -105,8 +105,8 @@ class Evaluator:
             images = relabelled(images, self.reference.dataset.class_names, "The images")
         if self.wanted & BY_ACCURACY:
             self.reference.train_and_test  # noqa: B018
-        if "class_fid" in self.wanted and images.class_counts and (real_counts := self.reference.dataset.class_counts):
-            counts = zip(images.class_names, images.class_counts, real_counts, strict=True)
+        if "class_fid" in self.wanted:
+            counts = zip(images.class_names, images.class_counts, self.reference.dataset.class_counts, strict=True)
             if few := [name for name, fake, real in counts if fake and min(fake, real) < 2]:
                 raise UserError(f"class_fid needs 2 or more images of a class on each side, unlike {listing(few)}.")
 
@@ -120,7 +120,8 @@ class Evaluator:
         images, protocol = features.in_folder_order(images), {"images": len(images), "image_shape": images.shape}
         if self._reference:
             real = self.reference
-            protocol |= {"reference": real.source, "split": real.split, "reference_images": len(real.dataset)}
+            protocol |= {"reference": real.source, "split": real.dataset.split, "reference_images": len(real.dataset)}
+            protocol["reference_digest"] = real.dataset.digest
             protocol |= {"reference_shape": real.dataset.shape, "data_resize": "centre crop, Pillow bilinear"}
             if self.uses_classifier:
                 images = images.converted(Target(channels=real.dataset.shape[2]))

@@ -30,7 +30,7 @@ class Features:
 
 def in_folder_order(dataset: Dataset) -> Dataset:
     """Class by class, as the same images would be read back from a folder. IS and KID depend on the order."""
-    if dataset.labels is None or not dataset.class_names:
+    if not dataset.class_names:
         return dataset
     names = np.array([name if "%" in name else folder_name(name) for name in dataset.class_names])
     return dataset.subset(np.argsort(names.argsort().argsort()[dataset.labels], kind="stable"))

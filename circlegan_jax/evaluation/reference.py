@@ -27,7 +27,7 @@ def relabelled(dataset: Dataset, class_names: list[str], role: str) -> Dataset:
         images, labels = dataset.read(rows)
         return images, mapping[labels]
 
-    labels, digest = None if dataset.labels is None else mapping[dataset.labels], digest_of(dataset.digest, mapping)
+    labels, digest = mapping[dataset.labels], digest_of(dataset.digest, mapping)
     return dataclasses.replace(dataset, read=read, labels=labels, class_names=class_names, digest=digest)
 
 

@@ -56,7 +56,7 @@ def curves(rows: Sequence[dict[str, Any]]) -> Image.Image:
 
 
 def sphere(real: np.ndarray, fake: np.ndarray) -> Image.Image:
-    """Latitudes, in degrees, on a hemisphere and as a histogram. Longitudes are random: the score ignores them."""
+    """From counts over latitudes 0 to 90. Longitudes are random, since the score ignores them."""
     figure = Figure((11, 4), layout="constrained")
     globe, histogram = figure.subplots(1, 2, width_ratios=(3, 2))
     tilt = np.radians(10)
@@ -67,24 +67,20 @@ def sphere(real: np.ndarray, fake: np.ndarray) -> Image.Image:
         globe.add_patch(
             Ellipse((0, height * np.cos(tilt)), 2 * radius, 2 * radius * np.sin(tilt), fill=False, color="#cccccc")
         )
-    bins, random = np.linspace(0, min(90, 1.1 * max(real.max(), fake.max()) + 1), 40), np.random.RandomState(0)
-    for name, degrees, colour in (("real", real, REAL), ("generated", fake, FAKE)):
-        latitude, longitude = np.radians(degrees), random.uniform(0.1, np.pi - 0.1, len(degrees))
+    edges, random = np.linspace(0, 90, len(real) + 1), np.random.RandomState(0)
+    middles = (edges[1:] + edges[:-1]) / 2
+    bins = np.linspace(0, edges[min((np.flatnonzero(real + fake)[-1] // 30 + 1) * 30, len(real))], 31)
+    for name, shares, colour in (("real", real / real.sum(), REAL), ("generated", fake / fake.sum(), FAKE)):
+        latitude, longitude = np.radians(random.choice(middles, 400, p=shares)), random.uniform(0.1, np.pi - 0.1, 400)
         height = np.sin(latitude) * np.cos(tilt) - np.cos(latitude) * np.sin(longitude) * np.sin(tilt)
         globe.scatter(np.cos(latitude) * np.cos(longitude), height, 9, colour, alpha=0.6, linewidths=0)
-        histogram.hist(
-            degrees,
-            bins,
-            color=colour,
-            alpha=0.6,
-            label=f"{name}, mean {degrees.mean():.1f}°",
-            orientation="horizontal",
-        )
+        label = f"{name}, mean {middles @ shares:.1f}°"
+        histogram.hist(middles, bins, weights=shares, color=colour, alpha=0.6, label=label, orientation="horizontal")
     globe.text(0, 1.03, "pole", ha="center")
     globe.text(0, -0.28, "great circle", ha="center")
     globe.set(xlim=(-1.05, 1.05), ylim=(-0.32, 1.12), aspect="equal")
     globe.axis("off")
-    histogram.set(xlabel="images", ylabel="degrees from the great circle")
+    histogram.set(xlabel="share of images", ylabel="degrees from the great circle")
     histogram.legend()
     return to_image(figure)
 

@@ -26,6 +26,10 @@ class AMGAN(Loss, name="amgan"):
     dynamic_labels: bool = False  # G aims each fake at the class that it is nearest to, rather than at its label
     needs_classifier = True
 
+    @property
+    def labels_fakes(self) -> bool:
+        return not self.dynamic_labels
+
     def discriminator(self, real: Verdict, fake: Verdict) -> Terms:
         return {"adversarial": surprise(real, real.labels) + surprise(fake, FAKE)}
 

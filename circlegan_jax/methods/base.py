@@ -27,6 +27,7 @@ class Verdict:
         default_factory=dict
     )  # minimised beside D's loss, by the head's own variables
     monitors: dict[str, jax.Array] = dataclasses.field(default_factory=dict)  # (n,) each; their means are logged
+    histograms: dict[str, jax.Array] = dataclasses.field(default_factory=dict)  # (n, bins) one-hot; summed for reports
     logits: jax.Array | None = None  # (n, classes), from the auxiliary classifier
     labels: jax.Array | None = None
 
@@ -62,6 +63,11 @@ class Loss:
     def __init_subclass__(cls, name: str, **options: Any) -> None:
         super().__init_subclass__(**options)
         cls.name, Loss.registry[name] = name, cls
+
+    @property
+    def labels_fakes(self) -> bool:
+        """Whether a fake is judged against the label that it was drawn for."""
+        return True
 
     def discriminator(self, real: Verdict, fake: Verdict) -> Terms:
         raise NotImplementedError

@@ -18,6 +18,7 @@ from circlegan_jax.methods.base import Head, Loss, Terms, Verdict, length, root
 from circlegan_jax.schema import Weight
 
 Score = Literal["real", "add", "mult"]
+LATITUDE_BINS = 360  # from the great circle to the pole, for the report
 TAU = {"real": 5.0, "add": 5.0, "mult": 10.0}
 
 
@@ -71,11 +72,13 @@ class CircleHead(nn.Module):
         centered = embeddings - stop_gradient(center)
         radius = length(centered)
         along, across = decompose(centered / radius[:, None], pivot)
+        latitude = jnp.degrees(jnp.arctan2(jnp.abs(along), across))
         return Verdict(
             score=(self.tau or TAU[self.score]) * circle_score(along, across, self.score),
             penalties={"radius": radius_loss(radius)},
             side_losses={"center": center_loss(length(stop_gradient(embeddings) - center))},
-            monitors={"radius": radius, "latitude": jnp.degrees(jnp.arctan2(jnp.abs(along), across))},
+            monitors={"radius": radius, "latitude": latitude},
+            histograms={"latitudes": nn.one_hot(jnp.floor(latitude * LATITUDE_BINS / 90), LATITUDE_BINS)},
         )
 
     def center_and_pivot(self, embeddings: jax.Array, labels: jax.Array | None) -> tuple[jax.Array, jax.Array]:
@@ -104,6 +107,7 @@ class Circle(Head, name="circle"):
 class Relativistic(Loss, name="relativistic"):
     """Eq. 5 and the auxiliary classifier's Eq. 8. The head adds Eq. 7 to D's loss."""
 
+    generator_class_weight: Weight = 1.0  # the paper's; less gives more varied, less typical samples
     relativistic = True
 
     def discriminator(self, real: Verdict, fake: Verdict) -> Terms:
@@ -111,4 +115,5 @@ class Relativistic(Loss, name="relativistic"):
 
     def generator(self, real: Verdict | None, fake: Verdict) -> Terms:
         assert real is not None
-        return {"adversarial": relativistic_loss(fake.score, real.score), "class": fake.class_loss()}
+        class_loss = self.generator_class_weight * fake.class_loss()
+        return {"adversarial": relativistic_loss(fake.score, real.score), "class": class_loss}

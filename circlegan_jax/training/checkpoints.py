@@ -1,6 +1,6 @@
 """Orbax checkpoints. Each `checkpoints/STEP` is enough by itself to sample from or to resume.
 
-meta/metadata   JSON: the format version, the config, the data's identity and class names, the best score so far
+meta/metadata   JSON: the format version, the config, the data's identity and class names
 arrays/         "state", the training state; "standing", the raw and averaged weights' variables for sampling
 """
 
@@ -33,6 +33,12 @@ def kept_steps(workdir: epath.Path) -> list[int]:
     )
 
 
+def read_best(workdir: epath.Path) -> dict[str, Any] | None:
+    """The best step that training has scored, if its checkpoint is still there."""
+    best = files.read_json(path) if (path := workdir / "best.json").exists() else None
+    return best if best and best["step"] in kept_steps(workdir) else None
+
+
 def steps_to_keep(steps: Sequence[int], last: int, older: int) -> set[int]:
     """The `last` newest, and up to `older` more that are spread over the whole run."""
     steps = sorted(steps)
@@ -57,14 +63,13 @@ class Checkpoint:
             others = kept_steps(folder.parent.parent) if folder.parent.name == "checkpoints" else []
             remedy = f"The run keeps steps {listing(others)}." if others else "Give a run's workdir, or an export."
             raise UserError(f"There is no checkpoint in {folder}. {remedy}")
-        latest = cls(folder / "checkpoints" / str(steps[-1]))
         if step == "best":
-            if not latest.meta["best"]:
+            if not (best := read_best(folder)):
                 raise UserError(f"{folder} has no best step, since it was not scored in training (evaluation.every).")
-            step = latest.meta["best"]["step"]
+            step = best["step"]
         if step is not None and str(step) not in map(str, steps):
             raise UserError(f"{folder} has no checkpoint of step {step}. It keeps steps {listing(steps)}.")
-        return latest if step is None else cls(folder / "checkpoints" / str(step))
+        return cls(folder / "checkpoints" / str(step or steps[-1]))
 
     @functools.cached_property
     def meta(self) -> dict[str, Any]:
@@ -128,7 +133,7 @@ class CheckpointWriter:
 
     def __init__(self, workdir: epath.Path, keep_last: int, keep_older: int) -> None:
         self.workdir, self.keep_last, self.keep_older = workdir, keep_last, keep_older
-        self.best_step: int | None = None
+        self.best_step = (read_best(workdir) or {}).get("step")
         options = ocp.CheckpointManagerOptions(preservation_policy=self, cleanup_tmp_directories=True)  # type: ignore[arg-type]
         self.manager = ocp.CheckpointManager(workdir / "checkpoints", options=options)
 
@@ -142,19 +147,20 @@ class CheckpointWriter:
         arrays = {"state": serialization.to_state_dict(state), "standing": standing}
         meta = {"format_version": FORMAT_VERSION, **meta}
         with self._reporting():
-            self.manager.wait_until_finished()
-            self.best_step = meta["best"] and meta["best"]["step"]
             args = ocp.args.Composite(arrays=ocp.args.PyTreeSave(arrays), meta=ocp.args.JsonSave(meta))
             self.manager.save(meta["step"], args=args, force=True)
+
+    def wait(self) -> None:
+        with self._reporting():
+            self.manager.wait_until_finished()
 
     def check(self) -> None:
         with self._reporting():
             self.manager.check_for_errors()
 
     def close(self) -> None:
-        with self._reporting():
-            self.manager.wait_until_finished()
-            self.manager.close()
+        self.wait()
+        self.manager.close()
 
     @contextlib.contextmanager
     def _reporting(self) -> Iterator[None]:

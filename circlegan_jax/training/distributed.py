@@ -1,5 +1,6 @@
 """Joins the other processes of a job, where the environment says that there are any."""
 
+import contextlib
 import importlib.util
 import os
 import pathlib
@@ -14,7 +15,7 @@ EXPLICIT = ("JAX_COORDINATOR_ADDRESS", "JAX_NUM_PROCESSES", "JAX_PROCESS_ID")
 HEARTBEAT_SECONDS = 60  # how long the others wait for a process that has died
 
 
-def launch_arguments(environment: Mapping[str, str], on_cloud_tpu: bool = False) -> dict[str, Any] | None:
+def launch_arguments(environment: Mapping[str, str]) -> dict[str, Any] | None:
     """The arguments of `jax.distributed.initialize`, or None for a process that runs alone."""
 
     def several(*names: str) -> bool:
@@ -26,14 +27,13 @@ def launch_arguments(environment: Mapping[str, str], on_cloud_tpu: bool = False)
             raise UserError(f"JAX_PROCESS_ID={index} must be a number below JAX_NUM_PROCESSES={count}.")
         numbers = {"num_processes": int(count), "process_id": int(index)}
         return {"coordinator_address": address, **numbers, "cluster_detection_method": "deactivate"}
-    if several("SLURM_STEP_NUM_TASKS") or (
-        several("SLURM_NTASKS") and "SLURM_STEP_NODELIST" in environment and "SLURM_STEP_NUM_TASKS" not in environment
-    ):
+    tasks = "SLURM_STEP_NUM_TASKS" if "SLURM_STEP_NUM_TASKS" in environment else "SLURM_NTASKS"
+    if several(tasks) and environment.keys() & {"SLURM_STEP_NUM_TASKS", "SLURM_STEP_NODELIST"}:  # under srun
         return {"cluster_detection_method": "slurm"}
     if several("OMPI_COMM_WORLD_SIZE"):
         return {"cluster_detection_method": "ompi"}
     pod = any("," in environment.get(name, "") for name in ("TPU_WORKER_HOSTNAMES", "TPU_PROCESS_ADDRESSES"))
-    if pod or on_cloud_tpu or several("MEGASCALE_NUM_SLICES") or environment.get("CIRCLEGAN_DISTRIBUTED") == "1":
+    if pod or several("MEGASCALE_NUM_SLICES") or environment.get("CIRCLEGAN_DISTRIBUTED") == "1":
         return {}
     if several("WORLD_SIZE", "PMI_SIZE") or any(name in environment for name in EXPLICIT):
         raise UserError(
@@ -47,7 +47,7 @@ def join() -> None:
     """Must come before any other use of JAX. It does nothing, and probes nothing, on a plain machine."""
     if jax.distributed.is_initialized():
         return
-    arguments = launch_arguments(os.environ, _on_cloud_tpu())
+    arguments = launch_arguments(os.environ)
     if arguments is not None:
         try:
             jax.distributed.initialize(**arguments, heartbeat_timeout_seconds=HEARTBEAT_SECONDS)
@@ -55,8 +55,13 @@ def join() -> None:
             raise UserError(
                 f"This process could not join the others of its job, so it will not run: {error}"
             ) from error
-    elif jax.process_count() > 1:
-        raise UserError("This machine is one host of several. Set CIRCLEGAN_DISTRIBUTED=1 on each.")
+    elif _on_cloud_tpu():
+        with contextlib.suppress(RuntimeError):  # Too late if JAX is in use already, which is fine on one host.
+            jax.distributed.initialize(heartbeat_timeout_seconds=HEARTBEAT_SECONDS)
+    if not jax.distributed.is_initialized() and jax.process_count() > 1:
+        raise UserError(
+            "This is one host of several. Set CIRCLEGAN_DISTRIBUTED=1, and train before any other use of JAX."
+        )
 
 
 def _on_cloud_tpu() -> bool:

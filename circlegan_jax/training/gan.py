@@ -122,6 +122,7 @@ class GAN:
         metrics = _summed("loss_d", terms) | {f"loss_{name}": value for name, value in on_real.side_losses.items()}
         for side, verdict in (("real", on_real), ("fake", on_fake)):
             metrics |= {f"{name}_{side}": x.mean() for name, x in {"score": verdict.score, **verdict.monitors}.items()}
+            metrics |= {f"{name}_{side}": x.sum(0) for name, x in verdict.histograms.items()}
         return metrics["loss_d"] + sum(on_real.side_losses.values()), Outcome(spectral, metrics)
 
     def generator_objective(self, g: Variables, d: Variables, inputs: Inputs) -> tuple[jax.Array, Outcome]:

@@ -6,6 +6,7 @@ import os
 import pathlib
 import tempfile
 import time
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -29,24 +30,27 @@ def read_metrics(workdir: epath.Path) -> list[dict[str, Any]]:
     return rows
 
 
+def _files_in(folder: epath.Path, suffix: str) -> list[epath.Path]:
+    """Not a glob, which would read brackets in the workdir's own name as a pattern."""
+    return sorted(path for path in folder.iterdir() if path.suffix == suffix) if folder.is_dir() else []
+
+
 def sample_grids(workdir: epath.Path) -> dict[int, epath.Path]:
-    paths = (workdir / "samples").glob("*.png")
-    return dict(sorted((int(path.stem), path) for path in paths if path.stem.isdecimal()))
+    return {int(path.stem): path for path in _files_in(workdir / "samples", ".png") if path.stem.isdecimal()}
 
 
 def write_scores(workdir: epath.Path, record: dict[str, Any]) -> None:
     """Keeps a scoring for the report. Doing the same one again replaces it."""
     protocol = record["protocol"]
     kind = digest_of(
-        sorted(record),
-        *(protocol.get(key) for key in ("weights", "images", "seed", "truncation", "reference", "split")),
+        sorted(record), *map(protocol.get, ("weights", "images", "seed", "truncation", "reference_digest"))
     )
     files.write_json(workdir / "scores" / f"{protocol['step']:07d}-{kind[:8]}.json", record)
 
 
 def read_scores(workdir: epath.Path) -> list[dict[str, Any]]:
     """The latest step first."""
-    return [files.read_json(path) for path in sorted((workdir / "scores").glob("*.json"), reverse=True)]
+    return [files.read_json(path) for path in _files_in(workdir / "scores", ".json")[::-1]]
 
 
 class Logs:
@@ -60,21 +64,25 @@ class Logs:
         self.folder = pathlib.Path(
             self.resources.enter_context(tempfile.TemporaryDirectory()) if self.uploads else workdir
         )
-        kept = "".join(json.dumps(row) + "\n" for row in read_metrics(workdir) if row["step"] <= step)
-        files.write_bytes(self.folder / "metrics.jsonl", kept.encode())
+        self._rewrite(row for row in read_metrics(workdir) if row["step"] <= step)
         for later in (path for at, path in sample_grids(workdir).items() if at > step):
             later.unlink()
-        self.metrics = self.resources.enter_context((self.folder / "metrics.jsonl").open("a"))
         events = SummaryWriter(str(self.folder), purge_step=step + 1, flush_secs=10, filename_suffix=f".{os.getpid()}")
         self.events = self.resources.enter_context(events)
 
     def write_row(self, step: int, values: dict[str, float]) -> None:
-        self.metrics.write(json.dumps({"step": step, **values}) + "\n")
-        self.metrics.flush()
+        with (self.folder / "metrics.jsonl").open("a") as file:
+            file.write(json.dumps({"step": step, **values}) + "\n")
         for name, value in values.items():
             self.events.add_scalar(name, value, step)
         if time.monotonic() - self.uploaded_at > UPLOAD_SECONDS:
             self._upload("metrics.jsonl")
+
+    def add_to_row(self, step: int, values: dict[str, float]) -> None:
+        self._rewrite(row | values if row["step"] == step else row for row in read_metrics(epath.Path(self.folder)))
+        for name, value in values.items():
+            self.events.add_scalar(name, value, step)
+        self.sync()
 
     def write_grid(self, step: int, grid: Image.Image) -> None:
         save_image(grid, self.workdir / "samples" / f"{step:07d}.png")
@@ -82,7 +90,8 @@ class Logs:
 
     def sync(self) -> None:
         """Makes the rows so far durable. A checkpoint must never be ahead of them."""
-        os.fsync(self.metrics.fileno())
+        with (self.folder / "metrics.jsonl").open("a") as file:
+            os.fsync(file.fileno())
         self.events.flush()
         self._upload("*")
 
@@ -90,6 +99,9 @@ class Logs:
         with self.resources:
             self.events.close()
             self._upload("*")
+
+    def _rewrite(self, rows: Iterable[dict[str, Any]]) -> None:
+        files.write_bytes(self.folder / "metrics.jsonl", "".join(json.dumps(row) + "\n" for row in rows).encode())
 
     def _upload(self, pattern: str) -> None:
         for path in self.folder.glob(pattern) if self.uploads else []:

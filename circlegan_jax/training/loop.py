@@ -3,7 +3,7 @@
 import collections
 import contextlib
 import shlex
-from collections.abc import Generator, Iterator
+from collections.abc import Generator
 
 import jax
 from ml_collections import ConfigDict
@@ -12,13 +12,13 @@ from circlegan_jax import files
 from circlegan_jax import mesh as meshes
 from circlegan_jax.console import progress, say
 from circlegan_jax.data.stream import Stream
-from circlegan_jax.errors import UserError
-from circlegan_jax.evaluation.evaluator import Evaluator
+from circlegan_jax.errors import naming_memory_limits
 from circlegan_jax.settings import Settings
 from circlegan_jax.training import distributed, overview
 from circlegan_jax.training.recorder import Recorder
 from circlegan_jax.training.run import Run, claim
-from circlegan_jax.training.signals import stop_requests
+from circlegan_jax.training.scorer import Scorer
+from circlegan_jax.training.signals import StopRequests
 from circlegan_jax.training.step import Batches, Controls, TrainStep, batches_per_step
 from circlegan_jax.training.tally import Tally
 
@@ -31,7 +31,12 @@ def train(config: ConfigDict, workdir: files.PathLike) -> None:
     settings, folder = Settings.from_dict(config.to_dict()), files.resolve(workdir)
     distributed.join()
     meshes.use_compilation_cache()
-    with claim(folder), naming_memory_limits(settings):
+    remedy = (
+        "Set --config.remat=True, use more devices (with --config.shard_optimizer=True), or lower batch_size "
+        f"(now {settings.batch_size}), data.image_size or the widths.\n"
+        "There is no gradient accumulation: these losses and norms span the batch, so it would be another method."
+    )
+    with claim(folder), naming_memory_limits(remedy):
         run = Run.open(settings, folder)
         if run.first_step >= settings.steps:
             say(f"The run in {folder} has finished, at step {run.first_step:,}. To go on, raise --config.steps.")
@@ -48,37 +53,46 @@ def train(config: ConfigDict, workdir: files.PathLike) -> None:
 def _train(run: Run) -> tuple[int, int]:
     """The step that it reached, and the signal that stopped it there, if any."""
     settings, first = run.settings, run.first_step
-    evaluator = Evaluator.for_training(settings, run.dataset) if settings.evaluation.every else None
+    scorer = Scorer(run)
     say(overview.summary(run.gan, run.mesh))
     state = run.starting_state()
     say("Compiling the step...")
     train_step = TrainStep(run.gan, run.mesh)
     compiled = train_step.compile()
-    tally = Tally.empty(train_step.metric_names, run.resumed.meta["tally"] if run.resumed else None)
+    tally = Tally.empty(train_step.metric_shapes, run.resumed.meta["tally"] if run.resumed else None)
     tally, controls = meshes.place((tally, Controls.of(settings)), meshes.replicated(run.mesh))
     queued: collections.deque[Tally] = collections.deque()
 
+    def score_if_due(step: int) -> None:
+        if scorer.is_due(step):
+            recorder.checkpoints.wait()
+            with stops.at_once():
+                scorer.score(step, recorder)
+
+    step = first
     with (
-        stop_requests() as stop_requested,
-        contextlib.closing(Recorder(run, evaluator)) as recorder,
+        StopRequests() as stops,
+        contextlib.closing(Recorder(run)) as recorder,
         contextlib.closing(device_batches(run)) as stream,
         progress(None, "Training", initial=first, total=settings.steps, unit="step") as bar,
     ):
+        score_if_due(first)
         for step, batches in enumerate(stream, first + 1):
             state, tally = compiled(state, tally, batches, controls)
             queued.append(tally)
             if len(queued) > run.gan.backend.steps_ahead:
                 jax.block_until_ready(queued.popleft())  # Later steps are queued, so the device never waits for this.
-            stop_signal = stop_requested(step)
-            tally = recorder.after_step(step, state, tally, stopping=bool(stop_signal))
+            stopping = stops.at(step)
+            tally = recorder.after_step(step, state, tally, stopping)
             if recorder.logged_step == step:
                 bar.set_postfix(
                     {name: f"{recorder.latest_row[name]:.3f}" for name in ("loss_d", "loss_g")}, refresh=False
                 )
             bar.update()
-            if stop_signal:
+            if stopping:
                 break
-    return step, stop_signal
+            score_if_due(step)
+    return step, stops.received
 
 
 def device_batches(run: Run) -> Generator[Batches, None, None]:
@@ -91,18 +105,3 @@ def device_batches(run: Run) -> Generator[Batches, None, None]:
             yield jax.make_array_from_process_local_data(
                 sharding, (images, labels if settings.conditional else 0 * labels)
             )
-
-
-@contextlib.contextmanager
-def naming_memory_limits(settings: Settings) -> Iterator[None]:
-    try:
-        yield
-    except jax.errors.JaxRuntimeError as error:
-        if "RESOURCE_EXHAUSTED" not in str(error) and "out of memory" not in str(error).lower():
-            raise
-        raise UserError(
-            f"The device ran out of memory: {str(error).splitlines()[0][:200]}\n"
-            f"Set --config.remat=True, use more devices (with --config.shard_optimizer=True), or lower batch_size "
-            f"(now {settings.batch_size}), data.image_size or the widths.\n"
-            "There is no gradient accumulation: these losses and norms span the batch, so it would be another method."
-        ) from error

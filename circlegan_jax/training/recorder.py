@@ -1,6 +1,7 @@
-"""All that happens between steps: logging, sample grids, scoring and saving."""
+"""All that happens between steps: logging, sample grids and saving."""
 
 import contextlib
+import json
 import time
 from typing import Any
 
@@ -12,14 +13,12 @@ from jax.experimental import multihost_utils
 
 from circlegan_jax import files
 from circlegan_jax import mesh as meshes
-from circlegan_jax.console import say
 from circlegan_jax.errors import UserError, listing
-from circlegan_jax.evaluation.evaluator import Evaluator, is_better
 from circlegan_jax.figures.grids import labelled_grid
 from circlegan_jax.sampling import Model, sampling_generator, standing_variables
 from circlegan_jax.training import resuming
 from circlegan_jax.training.checkpoints import CheckpointWriter, kept_steps
-from circlegan_jax.training.logs import Logs, write_scores
+from circlegan_jax.training.logs import Logs
 from circlegan_jax.training.run import Run
 from circlegan_jax.training.state import State
 from circlegan_jax.training.tally import Tally
@@ -33,17 +32,16 @@ def _finite_leaves(tree: Any) -> jax.Array:
 
 
 class Recorder:
-    def __init__(self, run: Run, evaluator: Evaluator | None) -> None:
-        self.run, self.settings, self.config, self.evaluator = run, run.settings, run.settings.to_dict(), evaluator
-        self.best = run.resumed.meta["best"] if run.resumed else None
+    def __init__(self, run: Run) -> None:
+        self.run, self.settings, self.config = run, run.settings, run.settings.to_dict()
         self.latest_row: dict[str, float] = {}
         self.resources = contextlib.ExitStack()
         self.checkpoints = CheckpointWriter(run.workdir, self.settings.keep_last, self.settings.keep_older)
         self.resources.callback(self.checkpoints.close)
         self.logs = None
         if jax.process_index() == 0:
-            files.write_json(run.workdir / "config.json", self.config)
             files.write_json(run.workdir / "data.json", resuming.identity(run.dataset))
+            files.write_json(run.workdir / "config.json", self.config)
             self.logs = self.resources.enter_context(contextlib.closing(Logs(run.workdir, run.first_step)))
         self.logged_step, self.logged_at, self.saved_at = run.first_step, time.monotonic(), time.monotonic()
 
@@ -54,12 +52,12 @@ class Recorder:
         """Does what is due, and returns the tally to go on with. On most steps it touches no device."""
         settings = self.settings
 
-        def due(every: int) -> bool:
-            return every > 0 and (step % every == 0 or step == settings.steps)
-
-        scoring = due(settings.evaluation.every)
-        logging, drawing = due(settings.log_every) or scoring, due(settings.sample_every)
-        saving = due(settings.checkpoint_every) or scoring or stopping or (logging and self._save_is_overdue())
+        scoring, drawing = (
+            settings.is_due(every, step) for every in (settings.evaluation.every, settings.sample_every)
+        )
+        logging = settings.is_due(settings.log_every, step) or scoring
+        saving = settings.is_due(settings.checkpoint_every, step) or scoring or stopping
+        saving = saving or (logging and self._save_is_overdue())
         if not (logging or drawing or saving):
             return tally
 
@@ -68,33 +66,24 @@ class Recorder:
         if failure := sums.first_failure():
             raise self._diverged(*failure)
         standing = self._standing(step, state) if drawing or saving else {}
+        if standing and self.logs:
+            counts = {name: values.tolist() for name, values in sums.histograms.items()}
+            files.write_bytes(self.run.workdir / "histograms.json", json.dumps({"step": step, **counts}).encode())
         if logging:
-            self._log(step, sums, self._model(step, state, standing, settings.evaluation.weights) if scoring else None)
-            sums = Tally.empty(sums.averages)
+            self._log(step, sums)
+            sums = sums.cleared()
             tally = meshes.place(sums, meshes.replicated(self.run.mesh))
         if drawing and self.logs:
-            self._draw(self.logs, self._model(step, state, standing, "averaged"))
+            variables = {"params": state.average, **standing["averaged"]}
+            self._draw(self.logs, Model(self.config, variables, self.run.class_names, step, "averaged"))
         if saving:
             self._save(step, state, standing, sums)
         return tally
 
-    def _log(self, step: int, sums: Tally, scored: Model | None) -> None:
+    def _log(self, step: int, sums: Tally) -> None:
         now = time.monotonic()
         row = sums.means() | {"seconds_per_step": (now - self.logged_at) / (step - self.logged_step)}
         self.logged_step, self.logged_at, self.latest_row = step, now, row
-        if scored and self.evaluator:
-            result = self.evaluator.score_model(scored)
-            scores = result.values
-            if self.logs:
-                write_scores(self.run.workdir, result.to_json())
-            say(f"Step {step:,}: " + ", ".join(f"{name} {value:.4g}" for name, value in scores.items()))
-            name, value = next(iter(scores.items()))
-            protocol = self.evaluator.protocol_digest  # Scores under another protocol cannot be ranked with these.
-            if not self.best or self.best["protocol"] != protocol or is_better(name, value, self.best["value"]):
-                self.best = {"step": step, "metric": name, "value": value, "protocol": protocol}
-            if jax.process_count() > 1:  # Hosts may round differently, and all must keep the same checkpoints.
-                self.best["step"] = int(multihost_utils.broadcast_one_to_all(np.int32(self.best["step"])))
-            row |= scores
         if self.logs:
             self.logs.write_row(step, row)
 
@@ -111,7 +100,7 @@ class Recorder:
         if self.logs:
             self.logs.sync()
         data = resuming.identity(self.run.dataset)
-        meta = {"step": step, "config": self.config, "data": data, "tally": sums.to_json(), "best": self.best}
+        meta = {"step": step, "config": self.config, "data": data, "tally": sums.to_json()}
         self.checkpoints.save(state, standing, meta)
         self.saved_at = time.monotonic()
 
@@ -134,10 +123,6 @@ class Recorder:
         if not finite.all():
             raise self._diverged(step, [name for name, is_finite in zip(leaves, finite, strict=True) if not is_finite])
         return standing
-
-    def _model(self, step: int, state: State, standing: dict[str, Any], weights: str) -> Model:
-        params = state.average if weights == "averaged" else state.generator.params
-        return Model(self.config, {"params": params, **standing[weights]}, self.run.class_names, step, weights)
 
     def _diverged(self, step: int, names: list[str]) -> UserError:
         self.close()

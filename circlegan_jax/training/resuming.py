@@ -18,12 +18,15 @@ HARMLESS = (
 # These change the training, but not the shape of the state.
 BRANCHABLE = (
     *("seed", "batch_size", "augment", "data.flip", "*.learning_rate", "*.beta?", "*.epsilon", "*.decay_share"),
-    *("*_penalty", "*.average_decay", "*.batch_multiple", "*.updates", "*.dropout", "head.tau"),
+    *("*_penalty", "*.average_decay", "*.batch_multiple", "*.updates", "*.dropout", "head.tau", "*_weight"),
 )
 
 
 def identity(dataset: Dataset) -> dict[str, Any]:
-    return {name: getattr(dataset, name) for name in ("size", "digest", "class_names", "class_counts")}
+    return {
+        name: getattr(dataset, name)
+        for name in ("size", "digest", "detail", "origin", "split", "class_names", "class_counts")
+    }
 
 
 def changed_fields(before: dict[str, Any], after: dict[str, Any]) -> dict[str, tuple[Any, Any]]:
@@ -60,4 +63,6 @@ def _data_differences(saved: dict[str, Any], found: dict[str, Any]) -> list[str]
         return [f"class names: were {listing(gone or was) or 'none'}; now {listing(new or now) or 'none'}"]
     if saved["size"] != found["size"]:
         return [f"data: had {saved['size']:,} images, now {found['size']:,}"]
+    if saved["detail"] != found["detail"]:
+        return [f"data: had the detail of {saved['detail']} px, and now of {found['detail']} px"]
     return [] if saved["digest"] == found["digest"] else ["data: the images or their labels have changed"]

@@ -65,6 +65,8 @@ class Run:
         resumed = Checkpoint.find(workdir) if kept_steps(workdir) else None
         parent = Checkpoint.find(settings.branch_from) if settings.branch_from and not resumed else None
         earlier = resumed or parent
+        if settings.discriminator.frozen_blocks and not (earlier or settings.finetune_from):
+            raise UserError("discriminator.frozen_blocks would freeze random weights. Use it with finetune_from.")
         if settings.finetune_from or (earlier and earlier.meta["config"]["finetune_from"]):
             source = earlier.meta["config"] if earlier else load(settings.finetune_from).config
             settings = finetuning.inherit_networks(settings, source)
@@ -75,9 +77,7 @@ class Run:
             data.source, data.image_size, data.channels, data.split, data.data_dir, may_download=alone
         )
         say(f"Data: {dataset.describe()}")
-        if empty := [
-            name for name, count in zip(dataset.class_names, dataset.class_counts or [], strict=False) if not count
-        ]:
+        if empty := [name for name, count in zip(dataset.class_names, dataset.class_counts, strict=True) if not count]:
             say(f"These classes have no images, so nothing can be learnt of them: {listing(empty)}.")
         located = dataclasses.replace(
             data, source=absolute_source(data.source), data_dir=absolute_source(data.data_dir)

@@ -4,35 +4,55 @@ import contextlib
 import os
 import signal
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import jax
 from jax.experimental import multihost_utils
 
 
-@contextlib.contextmanager
-def stop_requests() -> Iterator[Callable[[int], int]]:
-    """Gives a function to call once per step. It returns the number of the signal to stop for, or 0."""
-    received: list[int] = []
-    distributed = jax.distributed.is_initialized()
+class Stopped(BaseException):
+    """A signal came while there was nothing to save."""
 
-    def handle(number: int, _: Any) -> None:
-        received.append(number)
-        if distributed:
-            os.kill(os.getpid(), signal.SIGTERM)
 
-    def requested(step: int) -> int:
-        if distributed:
-            return (received or [signal.SIGTERM])[0] if multihost_utils.reached_preemption_sync_point(step) else 0
-        return received[0] if received else 0
+class StopRequests:
+    def __init__(self) -> None:
+        self.received = 0  # the signal's number
+        self.distributed, self.nothing_to_save = jax.distributed.is_initialized(), False
 
-    # JAX's distributed runtime has its own SIGTERM handler, which agrees on a step. Ours would displace it.
-    numbers = [signal.SIGINT] if distributed else [signal.SIGINT, signal.SIGTERM]
-    in_main_thread = threading.current_thread() is threading.main_thread()
-    previous = {number: signal.signal(number, handle) for number in numbers if in_main_thread}
-    try:
-        yield requested
-    finally:
-        for number, handler in previous.items():
+    def __enter__(self) -> "StopRequests":
+        # JAX's distributed runtime has its own SIGTERM handler, which agrees on a step. Ours would displace it.
+        numbers = [signal.SIGINT] if self.distributed else [signal.SIGINT, signal.SIGTERM]
+        in_main_thread = threading.current_thread() is threading.main_thread()
+        self.previous = {number: signal.signal(number, self._handle) for number in numbers if in_main_thread}
+        return self
+
+    def __exit__(self, kind: Any, *_: Any) -> bool:
+        for number, handler in self.previous.items():
             signal.signal(number, handler)
+        return kind is Stopped
+
+    def at(self, step: int) -> bool:
+        """Whether to stop here. Every process must ask at every step."""
+        if not self.distributed:
+            return bool(self.received)
+        agreed = multihost_utils.reached_preemption_sync_point(step)
+        if agreed:
+            self.received = self.received or signal.SIGTERM
+        return agreed
+
+    @contextlib.contextmanager
+    def at_once(self) -> Iterator[None]:
+        """For long work on a saved state. A signal there leaves the enclosing `with`, unless others share the work."""
+        self.nothing_to_save = not self.distributed
+        try:
+            yield
+        finally:
+            self.nothing_to_save = False
+
+    def _handle(self, number: int, _: Any) -> None:
+        self.received = number
+        if self.nothing_to_save:
+            raise Stopped
+        if self.distributed:
+            os.kill(os.getpid(), signal.SIGTERM)

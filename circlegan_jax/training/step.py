@@ -104,13 +104,14 @@ def update(
         discriminator, d_metrics = update_d(state.discriminator, jax.tree.map(lambda x: x[0], for_d))
     else:
         discriminator, d_metrics = jax.lax.scan(update_d, state.discriminator, for_d, unroll=unroll)
+        d_metrics = jax.tree.map(lambda values: values.mean(0), d_metrics)
     generator, g_metrics = _descend(gan.generator_objective, state.generator, discriminator, for_g, g, rate_g)
 
     # Until the decay reaches its ceiling, the average spans about the last tenth of the run.
     decay = jnp.minimum(g.average_decay, (state.step + 1) / (state.step + 10))
     average = jax.tree.map(lambda old, new: old + (1 - decay) * (new - old), state.average, generator.params)
 
-    metrics = jax.tree.map(jnp.mean, d_metrics) | g_metrics | {"rate_g": rate_g, "rate_d": rate_d}
+    metrics = d_metrics | g_metrics | {"rate_g": rate_g, "rate_d": rate_d}
     for network, layers in (("g", generator.params), ("d", discriminator.params["trunk"])):
         metrics |= {f"gamma_{network}_{name}": layer["gamma"] for name, layer in layers.items() if "gamma" in layer}
     return State(state.step + 1, generator, discriminator, average), metrics
@@ -143,8 +144,8 @@ class TrainStep:
             jax.ShapeDtypeStruct(rows, jnp.int32, sharding=meshes.split(mesh, 1)),
         )
         state, controls = abstract_state(gan, mesh), abstract(Controls.of(gan.settings))
-        self.metric_names = sorted(iterate.eval_shape(state, batches, controls)[1])
-        self.arguments = (state, abstract(Tally.empty(self.metric_names)), batches, controls)
+        self.metric_shapes = {name: x.shape for name, x in iterate.eval_shape(state, batches, controls)[1].items()}
+        self.arguments = (state, abstract(Tally.empty(self.metric_shapes)), batches, controls)
         self.jitted = jax.jit(train_step, out_shardings=shardings_of(self.arguments[:2]), donate_argnums=0)
 
     def lower(self, platform: str | None = None) -> jax.stages.Lowered:

@@ -1,6 +1,5 @@
 """Metrics gathered on the device between log steps."""
 
-from collections.abc import Iterable
 from typing import Any
 
 import flax.struct
@@ -16,23 +15,29 @@ NEVER = np.iinfo(np.int32).max
 
 @flax.struct.dataclass
 class Tally:
-    averages: dict[str, Average]
-    failed_at: dict[str, jax.Array]  # the first step at which each was not finite
+    averages: dict[str, Average]  # of the scalar metrics
+    failed_at: dict[str, Any]  # the first step at which each of those was not finite
+    histograms: dict[str, Any]  # the sums of the others
 
     @classmethod
-    def empty(cls, names: Iterable[str], saved: dict[str, Any] | None = None) -> "Tally":
+    def empty(cls, shapes: dict[str, tuple[int, ...]], saved: dict[str, Any] | None = None) -> "Tally":
         """On the host. `saved`, from `to_json`, carries a part-filled interval over a restart."""
-        sums = {name: (saved or {}).get(name, (0, 0)) for name in names}
-        averages: Any = {name: Average(np.float32(total), np.int32(count)) for name, (total, count) in sums.items()}  # type: ignore[arg-type]
-        return cls(averages, dict.fromkeys(sums, np.int32(NEVER)))  # type: ignore[arg-type]
+        sums = {name: (saved or {}).get(name, (0, 0)) for name, shape in shapes.items() if not shape}
+        return cls(
+            {name: Average(np.float32(total), np.int32(count)) for name, (total, count) in sums.items()},  # type: ignore[arg-type]
+            dict.fromkeys(sums, np.int32(NEVER)),
+            {name: np.zeros(shape, np.float32) for name, shape in shapes.items() if shape},
+        )
+
+    def cleared(self) -> "Tally":
+        return Tally.empty(dict.fromkeys(self.averages, ()) | {name: x.shape for name, x in self.histograms.items()})
 
     def add(self, metrics: Terms, step: jax.Array) -> "Tally":
+        failed_at = {name: jnp.where(jnp.isfinite(metrics[name]), NEVER, step) for name in self.failed_at}
         return Tally(
             {name: average.merge(Average.from_model_output(metrics[name])) for name, average in self.averages.items()},
-            {
-                name: jnp.where(jnp.isfinite(metrics[name]), at, jnp.minimum(at, step))
-                for name, at in self.failed_at.items()
-            },
+            jax.tree.map(jnp.minimum, self.failed_at, failed_at),
+            {name: counts + metrics[name] for name, counts in self.histograms.items()},
         )
 
     def means(self) -> dict[str, float]:
