@@ -29,7 +29,7 @@ def get_config(method: str = "circlegan") -> ConfigDict:
     if method not in METHODS:
         raise UserError(f"The quickstart's argument must be one of {', '.join(METHODS)}, not {method!r}.")
     config = load_config(METHODS[method])
-    config.update(steps=1800 if method == "circlegan" else 800, batch_size=32)
+    config.update(steps=1800 if method == "circlegan" else 600, batch_size=32)
     config.update(log_every=25, sample_every=200, checkpoint_every=200)
     config.data.update(source="builtin:fashion_mnist", image_size=32, channels=1, num_classes=10)
     config.evaluation.update(weights="averaged", num_samples=5000, classifier_depth=8, classifier_steps=500)

@@ -115,7 +115,7 @@ def test_a_folder_is_decoded_once_until_it_changes(tmp_path, monkeypatch):
     folder = write_tree(tmp_path, {"a.bmp": encoded(noise(0), "BMP")})
     before, stat = open_dataset(folder), (folder / "a.bmp").stat()
     with monkeypatch.context() as patch:
-        patch.setattr(prepared, "to_pixels", None)
+        patch.setattr(prepared, "decode_all", None)
         assert contents(open_dataset(folder)) == contents(before)
     (folder / "a.bmp").write_bytes(encoded(noise(1), "BMP"))
     os.utime(folder / "a.bmp", ns=(stat.st_atime_ns, stat.st_mtime_ns))

@@ -68,10 +68,10 @@ def test_a_stopped_run_resumes_to_the_same_bits(finished_run, data, tmp_path, mo
     assert untimed_metrics(tmp_path) == untimed_metrics(finished_run)
 
 
-def test_a_workdir_may_have_any_name(data, finished_run, tmp_path):
-    train(tiny_config(data), workdir := tmp_path / "lr[1e-4] *é?")
-    np.testing.assert_equal(saved_leaves(workdir), saved_leaves(finished_run))
-    assert list(logs.sample_grids(epath.Path(workdir))) == [3, 6]
+def test_a_workdir_in_which_orbax_would_lose_the_arrays_is_refused(data, tmp_path):
+    with pytest.raises(UserError, match="Choose another --workdir"):
+        train(tiny_config(data), tmp_path / "lr[1e-4]")
+    assert not list(tmp_path.iterdir())
 
 
 def test_the_average_is_warmed_up(data, tmp_path):

@@ -19,6 +19,7 @@ def run(arguments: Sequence[str]) -> None:
 
 
 def main() -> None:
+    sys.unraisablehook = lambda _: None  # After one read of a damaged checkpoint fails, its siblings print tracebacks.
     try:
         run(sys.argv[1:])
     except (UserError, OSError) as error:

@@ -78,7 +78,7 @@ class CircleHead(nn.Module):
             penalties={"radius": radius_loss(radius)},
             side_losses={"center": center_loss(length(stop_gradient(embeddings) - center))},
             monitors={"radius": radius, "latitude": latitude},
-            histograms={"latitudes": nn.one_hot(jnp.floor(latitude * LATITUDE_BINS / 90), LATITUDE_BINS)},
+            histograms={"latitudes": nn.one_hot((latitude * LATITUDE_BINS / 90).astype(int), LATITUDE_BINS)},
         )
 
     def center_and_pivot(self, embeddings: jax.Array, labels: jax.Array | None) -> tuple[jax.Array, jax.Array]:

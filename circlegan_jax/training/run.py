@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import glob
 from collections.abc import Iterator
 
 import jax
@@ -27,6 +28,8 @@ from circlegan_jax.training.step import scheduled
 @contextlib.contextmanager
 def claim(workdir: epath.Path) -> Iterator[None]:
     """Keeps a second run out. The system frees the lock when its holder dies. A bucket has no locks."""
+    if glob.escape(str(workdir)) != str(workdir):
+        raise UserError(f"Orbax cannot save under a path with [, * or ?, such as {workdir}. Choose another --workdir.")
     config = workdir / "config.json"
     if config.exists() and "discriminator" not in files.read_json(config):
         raise UserError(f"{config} belongs to something else. Choose another --workdir.")
