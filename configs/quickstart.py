@@ -29,7 +29,7 @@ def get_config(method: str = "circlegan") -> ConfigDict:
     if method not in METHODS:
         raise UserError(f"The quickstart's argument must be one of {', '.join(METHODS)}, not {method!r}.")
     config = load_config(METHODS[method])
-    config.update(steps=1800 if method == "circlegan" else 600, batch_size=32)
+    config.update(steps=600, batch_size=32)
     config.update(log_every=25, sample_every=200, checkpoint_every=200)
     config.data.update(source="builtin:fashion_mnist", image_size=32, channels=1, num_classes=10)
     config.evaluation.update(weights="averaged", num_samples=5000, classifier_depth=8, classifier_steps=500)
@@ -38,6 +38,9 @@ def get_config(method: str = "circlegan") -> ConfigDict:
     d.update(widths=(16, 32, 32, 32), dropout=min(d.dropout, 0.1), updates=min(d.updates, 2))
     for network in (g, d):
         network.update(learning_rate=1e-3, decay_share=1.0, attention=(8,) if network.attention else ())
+    if method == "circlegan":  # At this size, the paper's class weight of 1 makes a class's samples too alike.
+        config.update(steps=1000, batch_size=64)
+        config.loss.generator_class_weight = 0.3
     if d.architecture == "deconv":
         g.widths, d.widths = (64, 32, 16), (16, 32, 64)
     return config

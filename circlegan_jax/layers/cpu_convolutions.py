@@ -10,13 +10,21 @@ import jax
 import jax.numpy as jnp
 
 from circlegan_jax.layers import convolutions
-from circlegan_jax.layers.convolutions import Resample, convolve
+from circlegan_jax.layers.convolutions import Resample, convolve, matmul
+
+NARROW = 3  # With as few channels as an image has, a convolution runs best as one matrix product.
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(2,))
 def conv3x3(x: jax.Array, kernel: jax.Array, resample: Resample) -> jax.Array:
     """conv(x), conv(upsample(x)) or pool(conv(x)), zero-padded."""
-    return _up(x, kernel) if resample == "up" else convolutions.conv3x3(x, kernel, resample)
+    if resample == "up":
+        return _up(x, kernel)
+    if resample == "same" and kernel.shape[2] <= NARROW:
+        return matmul(_patches(x), _pixels(kernel))
+    if resample == "same" and kernel.shape[3] <= NARROW:
+        return _to_narrow(x, kernel)
+    return convolutions.conv3x3(x, kernel, resample)
 
 
 def _forward(x: jax.Array, kernel: jax.Array, resample: Resample) -> tuple[jax.Array, tuple[jax.Array, jax.Array]]:
@@ -57,9 +65,30 @@ def _pixels(x: jax.Array) -> jax.Array:
     return x.reshape(-1, x.shape[-1])
 
 
+def _pad(x: jax.Array) -> jax.Array:
+    return jnp.pad(x, ((0, 0), (1, 1), (1, 1), (0, 0)))
+
+
+def _patches(x: jax.Array) -> jax.Array:
+    """Each pixel's 3x3 neighbourhood, as channels."""
+    (_, h, w, _), padded = x.shape, _pad(x)
+    return jnp.concatenate([padded[:, i : i + h, j : j + w] for i in range(3) for j in range(3)], axis=-1)
+
+
+def _to_narrow(x: jax.Array, kernel: jax.Array) -> jax.Array:
+    """Multiplies by all nine taps at once, then shifts and adds the results."""
+    n, h, w, c = x.shape
+    taps = _pad(matmul(x, kernel.transpose(2, 0, 1, 3).reshape(c, -1))).reshape(n, h + 2, w + 2, 3, 3, -1)
+    return functools.reduce(jnp.add, (taps[:, i : i + h, j : j + w, i, j] for i in range(3) for j in range(3)))
+
+
 def _kernel_gradient(x: jax.Array, dy: jax.Array) -> jax.Array:
-    """Nine products over all pixels. Shifting x sideways and dy upwards takes six copies rather than ten."""
-    _, h, w, _ = x.shape
+    _, h, w, c = x.shape
+    if c <= NARROW:
+        return (_pixels(_patches(x)).T @ _pixels(dy)).reshape(3, 3, c, -1).astype(jnp.float32)
+    if dy.shape[-1] <= NARROW:
+        return _adjoint(_kernel_gradient(dy, x))
+    # Nine products over all pixels. Shifting x sideways and dy upwards takes six copies rather than ten.
     x, dy = jnp.pad(x, ((0, 0), (0, 0), (1, 1), (0, 0))), jnp.pad(dy, ((0, 0), (1, 1), (0, 0), (0, 0)))
     columns = [_pixels(x[:, :, j : j + w]).T for j in range(3)]
     rows = [_pixels(dy[:, 2 - i : 2 - i + h]) for i in range(3)]
@@ -68,7 +97,7 @@ def _kernel_gradient(x: jax.Array, dy: jax.Array) -> jax.Array:
 
 def _strided_kernel_gradient(large: jax.Array, small: jax.Array) -> jax.Array:
     _, h, w, _ = large.shape
-    boxed = _box(jnp.pad(large, ((0, 0), (1, 1), (1, 1), (0, 0))))
+    boxed = _box(_pad(large))
     left = _pixels(small).T
     taps = [[left @ _pixels(boxed[:, i : i + h : 2, j : j + w : 2]) for j in range(3)] for i in range(3)]
     return jnp.array(taps, jnp.float32).swapaxes(2, 3)
