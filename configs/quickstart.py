@@ -41,6 +41,8 @@ def get_config(method: str = "circlegan") -> ConfigDict:
     if method == "circlegan":  # At this size, the paper's class weight of 1 makes a class's samples too alike.
         config.update(steps=1000, batch_size=64)
         config.loss.generator_class_weight = 0.3
+    if method == "ac_wgan_gp":  # Its own weight of 0.1 is too weak to teach G the classes in so few steps.
+        config.loss.generator_class_weight = 2.0
     if d.architecture == "deconv":
         g.widths, d.widths = (64, 32, 16), (16, 32, 64)
     return config

@@ -13,8 +13,8 @@ from PIL import Image
 REAL, FAKE = "#1f77b4", "#e8710a"
 PANELS = {
     "Losses": ("loss_d", "loss_g"),
-    "Parts of D's loss": ("loss_d_", "loss_center"),
-    "Parts of G's loss": ("loss_g_",),
+    "D's terms": ("loss_d_", "loss_center"),
+    "G's terms": ("loss_g_",),
     "Mean score": ("score_",),
     "Mean latitude, degrees": ("latitude_",),
     "Mean radius": ("radius_",),
