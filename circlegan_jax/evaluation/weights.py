@@ -14,7 +14,10 @@ from circlegan_jax import files
 from circlegan_jax.errors import UserError
 from circlegan_jax.evaluation.torch_files import load_state_dict
 
-LOCAL_COPY = "give its path as --extractor_weights (in training, --config.evaluation.extractor_weights)"
+LOCAL_COPY = (
+    "give its path as --extractor_weights (in training, --config.evaluation.extractor_weights).\n"
+    "For labelled data, the extractor `classifier` needs no download"
+)
 
 
 def sha256(path: pathlib.Path) -> str:
