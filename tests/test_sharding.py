@@ -2,7 +2,7 @@ import jax
 import jax.numpy as jnp
 import pytest
 from helpers import make_gan
-from jax.sharding import AbstractMesh
+from jax.sharding import AbstractMesh, AxisType
 
 from benchmarks.collectives import collectives
 from circlegan_jax import load_config
@@ -14,7 +14,7 @@ from circlegan_jax.training.step import TrainStep
 @pytest.mark.parametrize("name", ["imagenet128", "imagenet128_attention", "biggan_imagenet128"])
 def test_full_size_steps_lower_for_256_accelerators(name):
     gan = make_gan(load_config(name, {"shard_optimizer": True}), backend=Backend("tpu", jnp.bfloat16))
-    step = TrainStep(gan, AbstractMesh((256,), (meshes.AXIS,)))
+    step = TrainStep(gan, AbstractMesh((256,), (meshes.AXIS,), (AxisType.Auto,)))
     exported = jax.export.export(step.jitted, platforms=("tpu", "cuda"))(*step.arguments)
     assert exported.nr_devices == 256 and "bf16" in exported.mlir_module()
 
@@ -37,3 +37,12 @@ def test_only_sums_move_between_devices(method, overrides):
         step = TrainStep(make_gan(config, backend=Backend("tpu")), meshes.make_mesh())
         found.append(collectives(step.compile().as_text()))
     assert set(found[0]) == {"all-reduce"} and found[0]["all-reduce"].bytes == found[1]["all-reduce"].bytes
+
+
+def test_a_sharded_optimizer_gathers_each_weight_once_and_nothing_else():
+    overrides = {"data.image_size": 8, "batch_size": 8, "generator.widths": "32,32", "discriminator.widths": "32,32"}
+    gan = make_gan(load_config("quickstart", overrides | {"shard_optimizer": True}), backend=Backend("tpu"))
+    step = TrainStep(gan, meshes.make_mesh())
+    found, state = collectives(step.compile().as_text()), step.arguments[0]
+    weights = 4 * sum(leaf.size for leaf in jax.tree.leaves((state.generator.params, state.discriminator.params)))
+    assert set(found) == {"all-reduce", "all-gather"} and 0.9 * weights < found["all-gather"].bytes <= weights

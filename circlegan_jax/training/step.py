@@ -81,16 +81,32 @@ def gradients(objective: Objective, player: Player, rival: Player, inputs: Input
 
 
 def _descend(
-    objective: Objective, player: Player, rival: Player, inputs: Inputs, adam: AdamSettings, rate: jax.Array
+    objective: Objective,
+    player: Player,
+    rival: Player,
+    inputs: Inputs,
+    adam: AdamSettings,
+    rate: jax.Array,
+    mesh: meshes.AnyMesh | None,
 ) -> tuple[Player, Terms]:
+    def whole(tree: Variables) -> Variables:
+        """Keeps the layout of sharded moments from spreading into the networks, where it would move feature maps."""
+        return tree if mesh is None else jax.lax.with_sharding_constraint(tree, meshes.replicated(mesh))
+
     grads, outcome = gradients(objective, player, rival, inputs)
-    directions, moments = optax.scale_by_adam(adam.beta1, adam.beta2, adam.epsilon).update(grads, player.adam)
-    params = jax.tree.map(lambda param, direction: param - rate * direction, player.params, directions)
+    directions, moments = optax.scale_by_adam(adam.beta1, adam.beta2, adam.epsilon).update(whole(grads), player.adam)
+    params = jax.tree.map(lambda param, direction: param - rate * direction, player.params, whole(directions))
     return Player(params, outcome.spectral, moments), outcome.metrics
 
 
 def update(
-    gan: GAN, state: State, for_d: Inputs, for_g: Inputs, controls: Controls, unroll: bool = False
+    gan: GAN,
+    state: State,
+    for_d: Inputs,
+    for_g: Inputs,
+    controls: Controls,
+    mesh: meshes.AnyMesh | None = None,
+    unroll: bool = False,
 ) -> tuple[State, Terms]:
     """Algorithm 1. Adam works element by element, so D's optimiser is also that of the head's own variables."""
     g, d = gan.settings.generator, gan.settings.discriminator
@@ -98,14 +114,14 @@ def update(
     rate_d = scheduled(controls.rate_d, d.decay_share, state.step, controls.steps)
 
     def update_d(player: Player, inputs: Inputs) -> tuple[Player, Terms]:
-        return _descend(gan.discriminator_objective, player, state.generator, inputs, d, rate_d)
+        return _descend(gan.discriminator_objective, player, state.generator, inputs, d, rate_d, mesh)
 
     if d.updates == 1:  # XLA optimises less inside a loop, even one of a single turn.
         discriminator, d_metrics = update_d(state.discriminator, jax.tree.map(lambda x: x[0], for_d))
     else:
         discriminator, d_metrics = jax.lax.scan(update_d, state.discriminator, for_d, unroll=unroll)
         d_metrics = jax.tree.map(lambda values: values.mean(0), d_metrics)
-    generator, g_metrics = _descend(gan.generator_objective, state.generator, discriminator, for_g, g, rate_g)
+    generator, g_metrics = _descend(gan.generator_objective, state.generator, discriminator, for_g, g, rate_g, mesh)
 
     # Until the decay reaches its ceiling, the average spans about the last tenth of the run.
     decay = jnp.minimum(g.average_decay, (state.step + 1) / (state.step + 10))
@@ -125,7 +141,7 @@ class TrainStep:
         @functools.partial(jax.jit, inline=True)
         def iterate(state: State, batches: Batches, controls: Controls) -> tuple[State, Terms]:
             key = jax.random.fold_in(jax.random.fold_in(jax.random.key(controls.seed), 1 << 31), state.step)
-            return update(gan, state, *draw(gan, mesh, key, batches), controls, unroll)
+            return update(gan, state, *draw(gan, mesh, key, batches), controls, mesh, unroll)
 
         def train_step(state: State, tally: Tally, batches: Batches, controls: Controls) -> tuple[State, Tally]:
             state, metrics = iterate(state, batches, controls)
