@@ -75,7 +75,7 @@ def race(config: dict[str, Any], pythons: dict[str, str], gpu: bool, rounds: int
 
 
 def whole_loop(config: dict[str, Any], step_seconds: float, duration: float) -> dict[str, float]:
-    """`train` at the config's own logging and saving intervals, leaving out the first stretch, which compiles."""
+    """`train` at the config's own logging and saving intervals, without the first stretch or the closing save."""
     steps = max(round(duration / step_seconds), 4)
     with tempfile.TemporaryDirectory() as scratch:
         folder = pathlib.Path(scratch)
@@ -96,7 +96,7 @@ def whole_loop(config: dict[str, Any], step_seconds: float, duration: float) -> 
             train(load_config(folder / "config.json", overrides), folder / "run")
         rows = [json.loads(line) for line in (folder / "run" / "metrics.jsonl").read_text().splitlines()]
         warm = config["checkpoint_every"] if 2 * config["checkpoint_every"] < steps else 0
-        rows = [row for row in rows if row["step"] > warm + overrides["log_every"]]
+        rows = [row for row in rows if warm + overrides["log_every"] < row["step"] < steps]
         model, count = load(folder / "run"), min(max(round(config["batch_size"] * 20 / step_seconds), 64), 4096)
         model.sample(1)
         start = time.perf_counter()
@@ -158,6 +158,8 @@ def main(arguments: list[str] | None = None) -> None:
             side.run(2)
             with jax.profiler.trace(args.out / f"profile_{name}", create_perfetto_trace=True, profiler_options=options):
                 side.run(2)
+            for raw in (args.out / f"profile_{name}").rglob("*.xplane.pb"):  # large, and the trace has the same events
+                raw.unlink()
 
 
 if __name__ == "__main__":
