@@ -8,6 +8,7 @@ On a CPU it runs the quickstart and cifar10; on a GPU, the three ImageNet config
 import argparse
 import contextlib
 import json
+import math
 import os
 import pathlib
 import statistics
@@ -25,6 +26,7 @@ from benchmarks.worker import jax_side, random_batches
 from circlegan_jax import load, load_config, train
 from circlegan_jax.layers.backend import Backend
 from circlegan_jax.settings import Settings
+from circlegan_jax.training import runtime
 from circlegan_jax.training.gan import GAN
 from circlegan_jax.training.overview import iteration_flops
 
@@ -35,6 +37,8 @@ class Worker:
     def __init__(self, python: str, job: dict[str, Any]) -> None:
         # No compilation cache, so that the first step's time is a true compile.
         environment = os.environ | {"JAX_ENABLE_COMPILATION_CACHE": "false"}
+        if job["side"] == "eager_malloc":  # What the product asks of glibc for itself on a CPU.
+            environment |= dict.fromkeys(("MALLOC_MMAP_THRESHOLD_", "MALLOC_TRIM_THRESHOLD_"), str(runtime.KEPT_BYTES))
         command = [python, "-m", "benchmarks.worker"]
         self.process = subprocess.Popen(
             command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, env=environment
@@ -74,35 +78,42 @@ def race(config: dict[str, Any], pythons: dict[str, str], gpu: bool, rounds: int
     return {side: worker.finish() | {"seconds": statistics.median(times[side])} for side, worker in workers.items()}
 
 
+def train_on_noise(config: dict[str, Any], folder: pathlib.Path, overrides: dict[str, int]) -> pathlib.Path:
+    images, labels = (x.reshape(-1, *x.shape[2:]) for x in random_batches(config, 8))
+    class_names = np.arange(max(config["data"]["num_classes"], 1))
+    np.savez(folder / "data.npz", images=images, labels=labels, class_names=class_names)
+    (folder / "config.json").write_text(json.dumps(config))
+    fields = {"data.source": str(folder / "data.npz"), **overrides}
+    with contextlib.redirect_stdout(sys.stderr):
+        train(load_config(folder / "config.json", fields), folder / "run")
+    return folder / "run"
+
+
 def whole_loop(config: dict[str, Any], step_seconds: float, duration: float) -> dict[str, float]:
-    """`train` at the config's own logging and saving intervals, without the first stretch or the closing save."""
-    steps = max(round(duration / step_seconds), 4)
+    """Times `train` over eight logged stretches, with a save and a sample grid after the third and the sixth.
+
+    A save's cost falls on both sides of its log row. The first stretch and the first save compile, and are left out.
+    """
+    stretch = max(round(duration / step_seconds / 8), 1)
+    overrides = {
+        "steps": 8 * stretch,
+        "log_every": stretch,
+        "checkpoint_every": 3 * stretch,
+        "sample_every": 3 * stretch,
+    }
     with tempfile.TemporaryDirectory() as scratch:
-        folder = pathlib.Path(scratch)
-        images, labels = (x.reshape(-1, *x.shape[2:]) for x in random_batches(config, 8))
-        np.savez(
-            folder / "data.npz",
-            images=images,
-            labels=labels,
-            class_names=np.arange(max(config["data"]["num_classes"], 1)),
-        )
-        (folder / "config.json").write_text(json.dumps(config))
-        overrides = {
-            "data.source": str(folder / "data.npz"),
-            "steps": steps,
-            "log_every": min(config["log_every"], steps // 4),
-        }
-        with contextlib.redirect_stdout(sys.stderr):
-            train(load_config(folder / "config.json", overrides), folder / "run")
-        rows = [json.loads(line) for line in (folder / "run" / "metrics.jsonl").read_text().splitlines()]
-        warm = config["checkpoint_every"] if 2 * config["checkpoint_every"] < steps else 0
-        rows = [row for row in rows if warm + overrides["log_every"] < row["step"] < steps]
-        model, count = load(folder / "run"), min(max(round(config["batch_size"] * 20 / step_seconds), 64), 4096)
+        run = train_on_noise(config, pathlib.Path(scratch), overrides)
+        seconds = [json.loads(line)["seconds_per_step"] for line in (run / "metrics.jsonl").read_text().splitlines()]
+        model, count = load(run), min(max(round(config["batch_size"] * 20 / step_seconds), 64), 4096)
         model.sample(1)
         start = time.perf_counter()
         model.sample(count)
         rate = count / (time.perf_counter() - start)
-    return {"loop_seconds": statistics.mean(row["seconds_per_step"] for row in rows), "samples_per_second": rate}
+    between = (seconds[1] + seconds[4]) / 2
+    save = max(stretch * (seconds[5] + seconds[6] - 2 * between), 0)
+    interval = min(config["checkpoint_every"], 60 * config["checkpoint_minutes"] / between or math.inf)
+    loop = between + save / interval
+    return {"between_saves_seconds": between, "save_seconds": save, "loop_seconds": loop, "samples_per_second": rate}
 
 
 def describe(name: str, result: dict[str, Any]) -> str:
@@ -111,12 +122,14 @@ def describe(name: str, result: dict[str, Any]) -> str:
     lines = [f"{name}: {result['flops'] / 1e9:,.1f} GFLOP, at {share:.0%} of {peak:,.0f} GFLOP/s"]
     for side, facts in result["sides"].items():
         lines.append(
-            f"  {side:8}{facts['version']:22}{1e3 * facts['seconds']:10.1f} ms  {facts['seconds'] / ours:5.2f}x ours  "
+            f"  {side:14}{facts['version']:22}{1e3 * facts['seconds']:10.1f} ms  {facts['seconds'] / ours:5.2f}x ours  "
             f"first step after {facts['first_step_seconds']:.0f} s  peak {facts['peak_bytes'] / 1e9:.2f} GB"
         )
     if "loop_seconds" in result:
         lines.append(
-            f"  whole loop {1e3 * result['loop_seconds']:.1f} ms a step; {result['samples_per_second']:,.0f} samples/s"
+            f"  whole loop {1e3 * result['between_saves_seconds']:.1f} ms a step, and {result['save_seconds']:.1f} s a "
+            f"save: {1e3 * result['loop_seconds']:.1f} ms at the config's interval\n"
+            f"  {result['samples_per_second']:,.0f} samples/s"
         )
     return "\n".join(lines)
 
@@ -128,16 +141,17 @@ def main(arguments: list[str] | None = None) -> None:
     parser.add_argument(
         "--torch_python", default=".venv-peers/bin/python", help="a Python with PyTorch; empty for none"
     )
-    parser.add_argument("--sides", help="of PyTorch, with commas: eager, compile (default: both on a GPU)")
+    parser.add_argument("--sides", help="of PyTorch, with commas: eager, compile, eager_malloc")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--loop_seconds", type=float, default=60, help="how long to run the whole loop; 0 skips it")
     parser.add_argument("--profile", action="store_true", help="write a trace of two iterations into --out")
     parser.add_argument("--out", type=pathlib.Path, help="a folder for each config's results, written as they come")
     args = parser.parse_args(arguments)
     os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # The sides share one GPU.
+    runtime.start()
     backend = Backend.detect()
     gpu, rate = backend.platform == "gpu", matrix_rate(backend)
-    sides = (args.sides or ("eager,compile" if gpu else "eager")).split(",") if args.torch_python else []
+    sides = (args.sides or ("eager,compile" if gpu else "eager,eager_malloc")).split(",") if args.torch_python else []
     for name in args.configs or ["quickstart", "cifar10", *(GPU_ONLY if gpu else [])]:
         settings = Settings.from_dict(load_config(name, dict(item.split("=", 1) for item in args.set)).to_dict())
         settings = settings.fitted(settings.data.num_classes)

@@ -32,11 +32,13 @@ def jax_side(config: dict[str, Any]) -> Side:
     from circlegan_jax import mesh as meshes
     from circlegan_jax.layers.backend import Backend
     from circlegan_jax.settings import Settings
+    from circlegan_jax.training import runtime
     from circlegan_jax.training.gan import GAN
     from circlegan_jax.training.state import initial_state
     from circlegan_jax.training.step import Controls, TrainStep, batches_per_step
     from circlegan_jax.training.tally import Tally
 
+    runtime.start()
     settings, mesh = Settings.from_dict(config), meshes.make_mesh(jax.devices()[:1])
     gan = GAN(settings, Backend.detect(settings.precision, settings.remat))
     step, batches = (

@@ -1,4 +1,4 @@
-"""The one exception that users are meant to read."""
+"""The exceptions that users are meant to read."""
 
 import contextlib
 import difflib
@@ -8,6 +8,10 @@ from collections.abc import Iterable, Iterator
 
 class UserError(ValueError):
     """A fault that the user can mend. The message names the cause and the remedy, and is shown with no traceback."""
+
+
+class Diverged(UserError):
+    """Training turned non-finite."""
 
 
 @contextlib.contextmanager

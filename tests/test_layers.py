@@ -32,7 +32,7 @@ def as_drawn(x, kernel, resample):
 
 @pytest.mark.parametrize("platform", ["cpu", "gpu"])
 @pytest.mark.parametrize("resample", ["same", "up", "down"])
-@pytest.mark.parametrize(("shape", "outputs"), [((2, 6, 4, 3), 4), ((1, 2, 2, 5), 4), ((2, 4, 6, 4), 2)])
+@pytest.mark.parametrize(("shape", "outputs"), [((2, 6, 4, 3), 4), ((1, 2, 2, 16), 4), ((2, 8, 6, 16), 17)])
 def test_fused_convolutions_match_the_plain_form_to_the_second_derivative(platform, resample, shape, outputs):
     def derivatives(conv):
         def loss(x, kernel):
@@ -44,7 +44,7 @@ def test_fused_convolutions_match_the_plain_form_to_the_second_derivative(platfo
         def everything(*args):
             return conv(*args, resample), *jax.grad(loss, (0, 1))(*args), *jax.grad(penalty, (0, 1))(*args)
 
-        return jax.jit(everything)(normal(0, *shape), 0.3 * normal(1, 3, 3, shape[-1], outputs))
+        return jax.jit(everything)(normal(0, *shape), normal(1, 3, 3, shape[-1], outputs) / shape[-1])
 
     for ours, plain in zip(derivatives(Backend(platform).conv3x3), derivatives(as_drawn), strict=True):
         assert relative_error(ours, plain) < 2e-5

@@ -8,7 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from circlegan_jax import files, mesh, schema
+from circlegan_jax import files, schema
 from circlegan_jax.cli.common import chosen_classes, reference_of
 from circlegan_jax.console import say
 from circlegan_jax.data.classes import class_indices, readable
@@ -22,7 +22,7 @@ from circlegan_jax.exports import is_export
 from circlegan_jax.figures import grids, plots
 from circlegan_jax.loading import load
 from circlegan_jax.settings import EvaluationSettings
-from circlegan_jax.training import distributed
+from circlegan_jax.training import runtime
 from circlegan_jax.training.checkpoints import Checkpoint
 from circlegan_jax.training.logs import write_scores
 
@@ -49,10 +49,9 @@ def evaluate(args: argparse.Namespace) -> None:
         raise UserError("Give either --workdir, to score a run, or --images and --reference, to score two sources.")
     if args.out and files.resolve(args.out).is_dir():
         raise UserError(f"--out must name a JSON file, and {args.out} is a folder.")
-    distributed.join()
+    runtime.start()
     if jax.distributed.is_initialized():  # Its handler waits for a training step, and there will be none.
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
-    mesh.use_compilation_cache()
     scores = _score_run(args) if args.workdir else _score_sources(args)
     shown = {
         name: value

@@ -6,6 +6,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
+from circlegan_jax.layers.convolutions import matmul, precision_of
 from circlegan_jax.layers.kernels import Style
 from circlegan_jax.layers.linear import Conv1x1
 
@@ -14,13 +15,13 @@ AttentionKind = Literal["pooled", "full", "residual"]
 
 def attend(query: jax.Array, key: jax.Array, value: jax.Array, flash: bool = False) -> jax.Array:
     """softmax(query key^T) value, with unscaled logits. All are (n, positions, channels)."""
-    # The library call wants one width for all three. Channels of zeros change no logit.
+    # cuDNN wants one width for all three. Channels of zeros change no logit.
     width = -(-max(query.shape[-1], value.shape[-1]) // 8) * 8
-    heads = [jnp.pad(x, ((0, 0), (0, 0), (0, width - x.shape[-1])))[:, :, None] for x in (query, key, value)]
-    fits_cudnn = width <= 128 and query.shape[1] % 64 == 0 and key.shape[1] % 64 == 0
-    with jax.default_matmul_precision("float32" if query.dtype == jnp.float32 else "default"):
-        mixed = jax.nn.dot_product_attention(*heads, scale=1, implementation="cudnn" if flash and fits_cudnn else "xla")
-    return mixed[:, :, 0, : value.shape[-1]]
+    if flash and width <= 128 and query.shape[1] % 64 == 0 and key.shape[1] % 64 == 0:
+        heads = [jnp.pad(x, ((0, 0), (0, 0), (0, width - x.shape[-1])))[:, :, None] for x in (query, key, value)]
+        return jax.nn.dot_product_attention(*heads, scale=1, implementation="cudnn")[:, :, 0, : value.shape[-1]]
+    logits = jnp.matmul(query, key.mT, precision=precision_of(query), preferred_element_type=jnp.float32)
+    return matmul(nn.softmax(logits).astype(value.dtype), value)
 
 
 def _max_pool(x: jax.Array) -> jax.Array:

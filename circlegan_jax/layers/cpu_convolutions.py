@@ -1,7 +1,7 @@
 """The convolutions of convolutions.py, in the forms that XLA runs fastest on a CPU.
 
-There a transposed convolution multiplies all its zeros, and a kernel's gradient runs at a third of the speed of a
-matrix product. So upsampling is split by phase, and the gradients are written out.
+There a transposed convolution multiplies all its zeros, a kernel's gradient runs at a third of the speed of a matrix
+product, and nothing uses Winograd's algorithm. So upsampling is split by phase, and the gradients are written out.
 """
 
 import functools
@@ -9,10 +9,10 @@ import functools
 import jax
 import jax.numpy as jnp
 
-from circlegan_jax.layers import convolutions
+from circlegan_jax.layers import winograd
 from circlegan_jax.layers.convolutions import Resample, convolve, matmul
 
-NARROW = 3  # With as few channels as an image has, a convolution runs best as one matrix product.
+WIDE = 16  # With fewer channels, such as an image's, a convolution runs best as one matrix product.
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(2,))
@@ -20,11 +20,13 @@ def conv3x3(x: jax.Array, kernel: jax.Array, resample: Resample) -> jax.Array:
     """conv(x), conv(upsample(x)) or pool(conv(x)), zero-padded."""
     if resample == "up":
         return _up(x, kernel)
-    if resample == "same" and kernel.shape[2] <= NARROW:
+    if resample == "down":  # Pooling is a 2x2 box, then a stride. With the box first, a small pixel takes 9 products.
+        return convolve(_box(_pad(x)), kernel / 4, (0, 0), stride=2)
+    if kernel.shape[2] < WIDE:
         return matmul(_patches(x), _pixels(kernel))
-    if resample == "same" and kernel.shape[3] <= NARROW:
+    if kernel.shape[3] < WIDE:
         return _to_narrow(x, kernel)
-    return convolutions.conv3x3(x, kernel, resample)
+    return winograd.conv3x3(x, kernel)
 
 
 def _forward(x: jax.Array, kernel: jax.Array, resample: Resample) -> tuple[jax.Array, tuple[jax.Array, jax.Array]]:
@@ -83,16 +85,12 @@ def _to_narrow(x: jax.Array, kernel: jax.Array) -> jax.Array:
 
 
 def _kernel_gradient(x: jax.Array, dy: jax.Array) -> jax.Array:
-    _, h, w, c = x.shape
-    if c <= NARROW:
+    c = x.shape[-1]
+    if c < WIDE:
         return (_pixels(_patches(x)).T @ _pixels(dy)).reshape(3, 3, c, -1).astype(jnp.float32)
-    if dy.shape[-1] <= NARROW:
+    if dy.shape[-1] < WIDE:
         return _adjoint(_kernel_gradient(dy, x))
-    # Nine products over all pixels. Shifting x sideways and dy upwards takes six copies rather than ten.
-    x, dy = jnp.pad(x, ((0, 0), (0, 0), (1, 1), (0, 0))), jnp.pad(dy, ((0, 0), (1, 1), (0, 0), (0, 0)))
-    columns = [_pixels(x[:, :, j : j + w]).T for j in range(3)]
-    rows = [_pixels(dy[:, 2 - i : 2 - i + h]) for i in range(3)]
-    return jnp.array([[column @ row for column in columns] for row in rows], jnp.float32)
+    return winograd.kernel_gradient(x, dy)
 
 
 def _strided_kernel_gradient(large: jax.Array, small: jax.Array) -> jax.Array:

@@ -14,7 +14,7 @@ from circlegan_jax.console import progress, say
 from circlegan_jax.data.stream import Stream
 from circlegan_jax.errors import naming_memory_limits
 from circlegan_jax.settings import Settings
-from circlegan_jax.training import distributed, overview
+from circlegan_jax.training import overview, runtime
 from circlegan_jax.training.recorder import Recorder
 from circlegan_jax.training.run import Run, claim
 from circlegan_jax.training.scorer import Scorer
@@ -29,8 +29,7 @@ def train(config: ConfigDict, workdir: files.PathLike) -> None:
     On SIGTERM or Ctrl-C it saves, and raises SystemExit with 128 plus the signal's number.
     """
     settings, folder = Settings.from_dict(config.to_dict()), files.resolve(workdir)
-    distributed.join()
-    meshes.use_compilation_cache()
+    runtime.start()
     remedy = (
         "Set --config.remat=True, use more devices (with --config.shard_optimizer=True), or lower batch_size "
         f"(now {settings.batch_size}), data.image_size or the widths.\n"

@@ -13,7 +13,7 @@ from jax.experimental import multihost_utils
 
 from circlegan_jax import files
 from circlegan_jax import mesh as meshes
-from circlegan_jax.errors import UserError, listing
+from circlegan_jax.errors import Diverged, listing
 from circlegan_jax.figures.grids import labelled_grid
 from circlegan_jax.sampling import Model, sampling_generator, standing_variables
 from circlegan_jax.training import resuming
@@ -124,7 +124,7 @@ class Recorder:
             raise self._diverged(step, [name for name, is_finite in zip(leaves, finite, strict=True) if not is_finite])
         return standing
 
-    def _diverged(self, step: int, names: list[str]) -> UserError:
+    def _diverged(self, step: int, names: list[str]) -> Diverged:
         self.close()
         steps = kept_steps(self.run.workdir)
         remedy = "Start again with lower learning rates."
@@ -133,4 +133,4 @@ class Recorder:
                 f"The checkpoints of steps {listing(steps)} are finite. To go on from one, use a new --workdir, lower "
                 f"learning rates, and --config.branch_from={self.run.workdir / 'checkpoints' / str(steps[-1])}"
             )
-        return UserError(f"Training stopped: at step {step}, {listing(names, 4)} turned non-finite.\n{remedy}")
+        return Diverged(f"Training stopped: at step {step}, {listing(names, 4)} turned non-finite.\n{remedy}")

@@ -1,0 +1,23 @@
+"""Readies this process for long work. It must come before any other use of JAX."""
+
+import ctypes
+import platform
+
+import jax
+
+from circlegan_jax import mesh as meshes
+from circlegan_jax.training import distributed
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
+KEPT_BYTES = 2**31 - 1
+
+
+def start() -> None:
+    # On a CPU, XLA allocates a step's scratch memory anew each time, and faulting its pages in takes up to a third of
+    # the step. glibc can keep so large a block for reuse, but only for the main thread, so the step is run there.
+    jax.config.update("jax_cpu_enable_async_dispatch", False)
+    distributed.join()
+    meshes.use_compilation_cache()
+    if jax.default_backend() == "cpu" and platform.libc_ver()[0] == "glibc":
+        for option in (_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD):
+            ctypes.CDLL(None).mallopt(option, KEPT_BYTES)
