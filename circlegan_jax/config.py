@@ -6,7 +6,7 @@ import inspect
 import pathlib
 import runpy
 import traceback
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from flax import traverse_util
@@ -32,7 +32,11 @@ DATA_SETS = {
 
 def default_config() -> ConfigDict:
     """Every field at its default: conditional CircleGAN, with no data."""
-    return _config_dict(Settings().to_dict())
+    return as_config(Settings())
+
+
+def as_config(settings: Settings) -> ConfigDict:
+    return _config_dict(settings.to_dict())
 
 
 def paper_config(data: str) -> ConfigDict:
@@ -67,6 +71,17 @@ def load_config(name: files.PathLike, overrides: Mapping[str, Any] | None = None
     return overridden(config, overrides or {})
 
 
+def load_settings(name: files.PathLike, assignments: Iterable[str] = ()) -> Settings:
+    """A config with FIELD=VALUE assignments, checked and typed."""
+    overrides = {}
+    for assignment in assignments:
+        field, equals, value = assignment.partition("=")
+        if not equals:
+            raise UserError(f"Write FIELD=VALUE, not {assignment!r}.")
+        overrides[field] = value
+    return Settings.from_dict(load_config(name, overrides).to_dict())
+
+
 def overridden(config: ConfigDict, overrides: Mapping[str, Any]) -> ConfigDict:
     """A checked copy with dotted fields replaced. Text is read as the field's type."""
     values = config.to_dict()
@@ -80,7 +95,7 @@ def overridden(config: ConfigDict, overrides: Mapping[str, Any]) -> ConfigDict:
             hint = f" Set one of {listing(inside)}." if inside else suggestion(field, flat)
             raise UserError(f"The config has no field {field}.{hint}")
         flat[field] = _parse(value, like=flat[field]) if isinstance(value, str) else value
-    return _config_dict(Settings.from_dict(traverse_util.unflatten_dict(flat, sep=".")).to_dict())
+    return as_config(Settings.from_dict(traverse_util.unflatten_dict(flat, sep=".")))
 
 
 def _config_dict(values: dict[str, Any]) -> ConfigDict:

@@ -1,19 +1,29 @@
-"""Messages and progress bars. Of several processes, only the first shows them."""
+"""Messages and progress bars. Of several processes, only the first shows those about shared work."""
 
 import sys
 from collections.abc import Iterable
 from typing import Any
 
-import jax
 from tqdm import tqdm
 
 
+def _is_first_process() -> bool:
+    import jax  # Preparing data shows bars too, and has no other use for JAX.
+
+    return jax.process_index() == 0
+
+
 def say(message: str) -> None:
-    if jax.process_index() == 0:
+    if _is_first_process():
         tqdm.write(message)
         sys.stdout.flush()
 
 
-def progress(items: Iterable[Any] | None, title: str, **options: Any) -> tqdm:
+def own_progress(items: Iterable[Any] | None, title: str, **options: Any) -> tqdm:
+    """Of work that this process does alone."""
     interval = 0.2 if sys.stderr.isatty() else 20  # A log file keeps every redraw.
-    return tqdm(items, title, disable=jax.process_index() > 0, mininterval=interval, dynamic_ncols=True, **options)
+    return tqdm(items, title, mininterval=interval, dynamic_ncols=True, **options)
+
+
+def progress(items: Iterable[Any] | None, title: str, **options: Any) -> tqdm:
+    return own_progress(items, title, disable=not _is_first_process(), **options)

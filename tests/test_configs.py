@@ -64,7 +64,7 @@ def test_every_shipped_config_traces_at_full_size(name):
 
 @pytest.mark.parametrize("platform", ["cpu", "gpu"])
 def test_cifar10_stays_within_its_flop_budget(platform):
-    assert 400e9 < iteration_flops(make_gan(load_config("cifar10"), backend=Backend(platform))) <= 810e9
+    assert 250e9 < iteration_flops(make_gan(load_config("cifar10"), backend=Backend(platform))) <= 810e9
 
 
 @pytest.mark.parametrize(

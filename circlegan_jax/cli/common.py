@@ -33,4 +33,4 @@ def reference_of(args: argparse.Namespace, model: Model, split: str | None = Non
         raise (
             error if args.reference else UserError(f"{error}\nIf the run's data has moved, give --reference.")
         ) from None
-    return Reference(dataset, absolute_source(source), split, data_dir)
+    return Reference(dataset, absolute_source(source), data_dir)

@@ -86,17 +86,11 @@ def _score_sources(args: argparse.Namespace) -> Scores:
     settings, split, data_dir, reference = _settings(args, {}), args.split or "train", args.data_dir or "", None
     images = open_dataset(args.images, args.image_size, split=split, data_dir=data_dir)
     if args.num and args.num < len(images):
-        images = images.subset(
-            np.sort(
-                np.random.RandomState(schema.checked(args.seed, schema.Seed, "seed")).permutation(len(images))[
-                    : args.num
-                ]
-            )
-        )
+        random = np.random.RandomState(schema.checked(args.seed, schema.Seed, "seed"))
+        images = images.subset(np.sort(random.permutation(len(images))[: args.num]))
     if args.reference:
-        real_split = args.reference_split or split
-        real = open_dataset(args.reference, args.image_size, split=real_split, data_dir=data_dir)
-        reference = Reference(real, absolute_source(args.reference), real_split, data_dir)
+        real = open_dataset(args.reference, args.image_size, split=args.reference_split or split, data_dir=data_dir)
+        reference = Reference(real, absolute_source(args.reference), data_dir)
     scores = Evaluator(settings, reference, args.batch_size or 0).score(images)
     return Scores(
         scores.values, {"source": absolute_source(args.images), "source_split": images.split, **scores.protocol}

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 
 from etils import epath
 from filelock import FileLock
-from tqdm import tqdm
 
 from circlegan_jax import files
+from circlegan_jax.console import own_progress
 from circlegan_jax.data.dataset import digest_of
 from circlegan_jax.data.prepared import MANIFEST
 
@@ -36,7 +36,7 @@ def local_copy(remote: epath.Path) -> pathlib.Path:
 
 
 def copy(origin: epath.Path, destination: epath.Path) -> None:
-    for name in tqdm(_files_below(origin), f"Copying {origin}", unit=" files", delay=1):
+    for name in own_progress(_files_below(origin), f"Copying {origin}", unit=" files", delay=1):
         with (origin / name).open("rb") as reader, files.replacing(destination / name) as writer:
             shutil.copyfileobj(reader, writer, 64 << 20)
 

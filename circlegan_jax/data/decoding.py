@@ -8,8 +8,8 @@ import os
 from collections.abc import Iterator
 
 import numpy as np
-from tqdm import tqdm
 
+from circlegan_jax.console import own_progress
 from circlegan_jax.data.images import Target, to_pixels
 from circlegan_jax.data.records import Record, Records
 from circlegan_jax.errors import UserError
@@ -20,7 +20,7 @@ Decoded = tuple[Record, np.ndarray | Exception, bytes]
 def decode_all(records: Records, target: Target, title: str) -> Iterator[tuple[Record, np.ndarray, bytes]]:
     """Each good record with its pixels and its content's hash. If any was bad, it ends in an error that lists them."""
     faults, seen = [], 0
-    with tqdm(_decoded(records, target), title, records.size, unit=" images", delay=1) as results:
+    with own_progress(_decoded(records, target), title, total=records.size, unit=" images", delay=1) as results:
         for record, pixels, content_hash in results:
             seen += 1
             if isinstance(pixels, Exception):

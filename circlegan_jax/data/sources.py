@@ -58,19 +58,6 @@ def open_dataset(
     return _decoded_once((str(path), split), folders.stamp(path), target, lambda: folders.open_records(path, split))
 
 
-def has_split(source: str, split: str, data_dir: str = "") -> bool:
-    """Whether the source holds `split` apart from its other images."""
-    try:
-        if source.startswith("tfds:"):
-            return bool(_tfds_split(source, split, data_dir, may_download=False))
-        path = _local_path(source, split)
-        if path.suffix.lower() == ".npz" or prepared.is_prepared(path):
-            return source == BUILTIN
-        return folders.open_records(path, split).split is not None
-    except MissingSplit:
-        return False
-
-
 def prepare(source: str, out: files.PathLike, target: Target, split: str = "train", data_dir: str = "") -> str:
     """Decodes and resizes a source into the prepared folder `out`, and describes what it wrote."""
     destination = files.resolve(out)

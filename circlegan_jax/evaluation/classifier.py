@@ -26,6 +26,8 @@ from circlegan_jax.layers.convolutions import pool
 from circlegan_jax.layers.kernels import Style
 from circlegan_jax.layers.linear import Conv1x1, Conv3x3, Dense, StridedConv
 from circlegan_jax.layers.norms import BatchNorm
+from circlegan_jax.methods.augment import translation
+from circlegan_jax.settings import EvaluationSettings
 
 STANDING_BATCHES = 32
 
@@ -38,6 +40,9 @@ class Recipe:
     @property
     def batch_size(self) -> int:
         return 128 if self.depth == 32 else 64
+
+    def changed_by(self, settings: EvaluationSettings) -> "Recipe":
+        return Recipe(settings.classifier_depth or self.depth, settings.classifier_steps or self.steps)
 
 
 PUBLISHED = Recipe(depth=32, steps=64_000)
@@ -75,9 +80,7 @@ def _augment(key: jax.Array, images: jax.Array) -> jax.Array:
     flip_key, shift_key, noise_key = jax.random.split(key, 3)
     images = images + jax.random.uniform(noise_key, images.shape)
     images = jnp.where(jax.random.bernoulli(flip_key, shape=(len(images), 1, 1, 1)), images[:, :, ::-1], images)
-    padded = jnp.pad(images, ((0, 0), (4, 4), (4, 4), (0, 0)), constant_values=128)
-    corners = jax.random.randint(shift_key, (len(images), 2), 0, 9)
-    return jax.vmap(lambda image, at: jax.lax.dynamic_slice(image, (*at, 0), images.shape[1:]))(padded, corners)
+    return translation(shift_key, images - 128, reach=4) + 128
 
 
 @functools.partial(jax.jit, static_argnums=0)

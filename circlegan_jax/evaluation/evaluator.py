@@ -39,12 +39,8 @@ class Scores:
 class Evaluator:
     def __init__(self, settings: EvaluationSettings, reference: Reference | None, batch_size: int = 0) -> None:
         extractors.check_name(settings.extractor, settings.metrics)
-        self.settings, self.wanted, self.batch_size, self._reference = (
-            settings,
-            set(settings.metrics),
-            batch_size,
-            reference,
-        )
+        self.settings, self.wanted = settings, set(settings.metrics)
+        self.batch_size, self._reference = batch_size, reference
         if not self.wanted:
             raise UserError("Name at least one metric (evaluation.metrics).")
         if (self.wanted & BY_CLASS or settings.extractor == "classifier") and not self.reference.dataset.class_names:
@@ -56,7 +52,7 @@ class Evaluator:
     def for_training(cls, settings: Settings, dataset: Dataset) -> "Evaluator":
         """Finds now what would stop the first scoring, hours in."""
         data, count = settings.data, settings.evaluation.num_samples
-        evaluator = cls(settings.evaluation, Reference(dataset, data.source, data.split, data.data_dir))
+        evaluator = cls(settings.evaluation, Reference(dataset, data.source, data.data_dir))
         names = dataset.class_names if data.num_classes and settings.generator.conditioning != "none" else []
         evaluator.check(
             dataclasses.replace(dataset, size=count, class_names=names, labels=np.arange(count) % (len(names) or 1))
@@ -84,13 +80,8 @@ class Evaluator:
     @functools.cached_property
     def extractor(self) -> extractors.Extractor:
         if self.settings.extractor == "classifier":
-            return classifier.trained_classifier(self.reference.dataset, self.recipe(classifier.QUICK))
+            return classifier.trained_classifier(self.reference.dataset, classifier.QUICK.changed_by(self.settings))
         return extractors.pretrained_extractor(self.settings.extractor, self.settings.extractor_weights)
-
-    def recipe(self, default: classifier.Recipe) -> classifier.Recipe:
-        return classifier.Recipe(
-            self.settings.classifier_depth or default.depth, self.settings.classifier_steps or default.steps
-        )
 
     def check(self, images: Dataset) -> None:
         """Refuses, before any work, what the metrics cannot score."""
@@ -149,7 +140,7 @@ class Evaluator:
         extractor, values = self.extractor, {}
         protocol |= {"extractor": extractor.name, "extractor_sha256": extractor.digest, "resize": extractor.resize}
         if extractor.name == "classifier":
-            protocol["extractor_recipe"] = dataclasses.asdict(self.recipe(classifier.QUICK))
+            protocol["extractor_recipe"] = dataclasses.asdict(classifier.QUICK.changed_by(self.settings))
         fake = features.extract(extractor, images, "Images", "is" in self.wanted, self.batch_size)
         if "is" in self.wanted:
             values["is"], protocol["is_std"] = metrics.inception_score(fake.logits)
@@ -172,7 +163,8 @@ class Evaluator:
         return values
 
     def _by_accuracy(self, images: Dataset, protocol: dict[str, Any]) -> dict[str, float]:
-        (train, test, wording), recipe, values = self.reference.train_and_test, self.recipe(classifier.PUBLISHED), {}
+        train, test, wording = self.reference.train_and_test
+        recipe, values = classifier.PUBLISHED.changed_by(self.settings), {}
         protocol |= {"classifier_recipe": dataclasses.asdict(recipe), "test_set": wording, "test_images": len(test)}
         images = images.loaded()
         if "gan_test" in self.wanted:

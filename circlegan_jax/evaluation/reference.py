@@ -1,5 +1,6 @@
 """The real data that images are scored against."""
 
+import contextlib
 import dataclasses
 import functools
 
@@ -7,7 +8,8 @@ import numpy as np
 
 from circlegan_jax.data.classes import folder_name
 from circlegan_jax.data.dataset import Dataset, digest_of
-from circlegan_jax.data.sources import has_split, open_dataset
+from circlegan_jax.data.layout import MissingSplit
+from circlegan_jax.data.sources import open_dataset
 from circlegan_jax.errors import UserError, listing
 
 
@@ -35,22 +37,24 @@ def relabelled(dataset: Dataset, class_names: list[str], role: str) -> Dataset:
 class Reference:
     dataset: Dataset
     source: str
-    split: str = "train"
     data_dir: str = ""
+
+    @functools.cached_property
+    def labelled_test(self) -> Dataset | None:
+        """The source's test or validation split, if it holds one apart from `dataset`."""
+        height, width, channels = self.dataset.shape
+        for split in ("test", "validation") if self.dataset.split else ():
+            with contextlib.suppress(MissingSplit):
+                test = open_dataset(self.source, height if height == width else None, channels, split, self.data_dir)
+                if test.class_names and test.digest != self.dataset.digest:  # Prepared data has one split, by any name.
+                    return relabelled(test, self.dataset.class_names, "The test images")
+        return None
 
     @functools.cached_property
     def train_and_test(self) -> tuple[Dataset, Dataset, str]:
         """The real images that a classifier learns from, those that it is tested on, and the latter in words."""
-        height, width, channels = self.dataset.shape
-        for split in ("test", "validation"):
-            if split != self.split and has_split(self.source, split, self.data_dir):
-                test = open_dataset(self.source, height if height == width else None, channels, split, self.data_dir)
-                if test.class_names:
-                    return (
-                        self.dataset,
-                        relabelled(test, self.dataset.class_names, "The test images"),
-                        f"the {split} split",
-                    )
+        if self.labelled_test:
+            return self.dataset, self.labelled_test, f"the {self.labelled_test.split} split"
         if len(self.dataset) < 10:
             raise UserError(f"gan_train and gan_test need 10 or more real images, and there are {len(self.dataset)}.")
         held_out = np.random.RandomState(0).permutation(len(self.dataset)) < len(self.dataset) // 10

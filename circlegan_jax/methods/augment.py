@@ -17,9 +17,9 @@ def color(key: jax.Array, images: jax.Array) -> jax.Array:
     return level + (images - level) * (contrast + 0.5)
 
 
-def translation(key: jax.Array, images: jax.Array) -> jax.Array:
-    """Shifts by up to an eighth of the side, filling with zeros."""
-    reach = (images.shape[1] + 4) // 8
+def translation(key: jax.Array, images: jax.Array, reach: int = 0) -> jax.Array:
+    """Shifts by up to `reach` pixels, or an eighth of the side, filling with zeros."""
+    reach = reach or (images.shape[1] + 4) // 8
     corners = jax.random.randint(key, (len(images), 2), 0, 2 * reach + 1)
     padded = jnp.pad(images, ((0, 0), (reach, reach), (reach, reach), (0, 0)))
     return jax.vmap(lambda image, at: jax.lax.dynamic_slice(image, (*at, 0), images.shape[1:]))(padded, corners)

@@ -16,7 +16,7 @@ from circlegan_jax.data.dataset import Dataset
 from circlegan_jax.data.sources import absolute_source, open_dataset
 from circlegan_jax.errors import UserError, listing
 from circlegan_jax.layers.backend import Backend
-from circlegan_jax.loading import Pretrained, load
+from circlegan_jax.loading import Pretrained
 from circlegan_jax.settings import Settings
 from circlegan_jax.training import finetuning, resuming
 from circlegan_jax.training.checkpoints import Checkpoint, kept_steps
@@ -59,6 +59,7 @@ class Run:
     dataset: Dataset
     resumed: Checkpoint | None  # this workdir's latest
     parent: Checkpoint | None  # another run's, which this one branches from
+    pretrained: Pretrained | None  # what it is fine-tuned from, until it has a checkpoint
 
     @classmethod
     def open(cls, settings: Settings, workdir: epath.Path) -> "Run":
@@ -68,11 +69,16 @@ class Run:
         resumed = Checkpoint.find(workdir) if kept_steps(workdir) else None
         parent = Checkpoint.find(settings.branch_from) if settings.branch_from and not resumed else None
         earlier = resumed or parent
-        if settings.discriminator.frozen_blocks and not (earlier or settings.finetune_from):
-            raise UserError("discriminator.frozen_blocks would freeze random weights. Use it with finetune_from.")
-        if settings.finetune_from or (earlier and earlier.meta["config"]["finetune_from"]):
-            source = earlier.meta["config"] if earlier else load(settings.finetune_from).config
-            settings = finetuning.inherit_networks(settings, source)
+        pretrained = Pretrained.open(settings.finetune_from) if settings.finetune_from and not earlier else None
+        if settings.discriminator.frozen_blocks and not (earlier or (pretrained and pretrained.discriminator)):
+            raise UserError(
+                "discriminator.frozen_blocks would freeze random weights. Set finetune_from to a run, "
+                "or to an export made with --discriminator."
+            )
+        if pretrained:
+            settings = finetuning.inherit_networks(settings, pretrained.model.config)
+        elif earlier and (settings.finetune_from or earlier.meta["config"]["finetune_from"]):
+            settings = finetuning.inherit_networks(settings, earlier.meta["config"])
         settings.fitted(max(data.num_classes, 2))  # A bad value is refused before the data is decoded.
 
         alone = jax.process_count() == 1
@@ -92,9 +98,8 @@ class Run:
             raise UserError(
                 f"branch_from is at step {parent.step:,}, so steps must be above that, not {settings.steps:,}."
             )
-        return cls(
-            workdir, GAN(settings, Backend.detect(settings.precision, settings.remat)), mesh, dataset, resumed, parent
-        )
+        gan = GAN(settings, Backend.detect(settings.precision, settings.remat))
+        return cls(workdir, gan, mesh, dataset, resumed, parent, pretrained)
 
     @property
     def settings(self) -> Settings:
@@ -116,13 +121,8 @@ class Run:
                 say(self._new_schedule(earlier.meta["config"]["steps"]))
             return state
         state = initial_state(self.gan, self.mesh)
-        if not self.settings.finetune_from:
+        if not (source := self.pretrained):
             return state
-        source = Pretrained.open(self.settings.finetune_from)
-        if self.settings.discriminator.frozen_blocks and not source.discriminator:
-            raise UserError(
-                "discriminator.frozen_blocks needs a trained D. Use the run, or export it with --discriminator."
-            )
         theirs = source.model.data_class_names if source.model.config["conditional"] else []
         return finetuning.transfer(state, source.model.variables, source.discriminator, theirs, self.class_names)
 

@@ -19,5 +19,6 @@ def start() -> None:
     distributed.join()
     meshes.use_compilation_cache()
     if jax.default_backend() == "cpu" and platform.libc_ver()[0] == "glibc":
-        for option in (_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD):
-            ctypes.CDLL(None).mallopt(option, KEPT_BYTES)
+        mallopt = ctypes.CDLL(None).mallopt
+        if mallopt(_M_MMAP_THRESHOLD, KEPT_BYTES):  # Older glibcs refuse, and do better with their own thresholds.
+            mallopt(_M_TRIM_THRESHOLD, KEPT_BYTES)
