@@ -12,10 +12,9 @@ from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 
-from circlegan_jax import load_config
 from circlegan_jax import mesh as meshes
+from circlegan_jax.config import load_settings
 from circlegan_jax.layers.backend import Backend
-from circlegan_jax.settings import Settings
 from circlegan_jax.training.gan import GAN
 from circlegan_jax.training.step import TrainStep
 
@@ -41,11 +40,8 @@ def collectives(hlo: str) -> dict[str, Traffic]:
 
 
 def main(name: str, *overrides: str) -> None:
-    settings = Settings.from_dict(load_config(name, dict(item.split("=", 1) for item in overrides)).to_dict())
-    gan, mesh = (
-        GAN(settings.fitted(settings.data.num_classes), Backend("tpu", jnp.bfloat16, settings.remat)),
-        meshes.make_mesh(),
-    )
+    settings, mesh = load_settings(name, overrides), meshes.make_mesh()
+    gan = GAN(settings.fitted(settings.data.num_classes), Backend("tpu", jnp.bfloat16, settings.remat))
     compiled = TrainStep(gan, mesh).compile()
     memory: Any = compiled.memory_analysis()
     state, scratch = memory.argument_size_in_bytes / 1e9, memory.temp_size_in_bytes / 1e9

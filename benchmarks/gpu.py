@@ -10,6 +10,7 @@ import argparse
 import json
 import os
 import pathlib
+import shutil
 import subprocess
 import sys
 
@@ -101,6 +102,7 @@ class Pieces:
 
     def score(self) -> None:
         self.python("score", "main.py", "sample", self.workdir, "--num=100", f"--out={self.out / 'samples.png'}")
+        shutil.rmtree(self.out / "generator", ignore_errors=True)  # an earlier run of this piece
         self.python("score", "-m", "benchmarks.half_export", str(self.args.workdir), str(self.out / "generator"))
         schedule = (
             ["--classifier_steps=3", "--classifier_depth=8", "--num=100"]

@@ -5,7 +5,6 @@ python -m benchmarks.half_export WORKDIR OUT
 
 import dataclasses
 import pathlib
-import shutil
 import sys
 
 import jax
@@ -17,7 +16,6 @@ from circlegan_jax import exports, load
 def main(workdir: str, out: str) -> None:
     model = load(workdir)
     halved = model.variables | {"params": jax.tree.map(np.float16, model.variables["params"])}
-    shutil.rmtree(out, ignore_errors=True)
     exports.write_export(dataclasses.replace(model, variables=halved), out)
     pathlib.Path(out, "generator.jaxexport").unlink()
 

@@ -11,6 +11,7 @@ import json
 import math
 import os
 import pathlib
+import shutil
 import statistics
 import subprocess
 import sys
@@ -23,13 +24,14 @@ import jax.numpy as jnp
 import numpy as np
 
 from benchmarks.worker import jax_side, random_batches
-from circlegan_jax import load, load_config, train
+from circlegan_jax import files, load, load_config, runtime, train
+from circlegan_jax.config import load_settings
 from circlegan_jax.layers.backend import Backend
 from circlegan_jax.settings import Settings
-from circlegan_jax.training import runtime
 from circlegan_jax.training.gan import GAN
 from circlegan_jax.training.overview import iteration_flops
 
+TORCH_SIDES = ("eager", "compile", "eager_malloc")
 GPU_ONLY = ["imagenet128", "imagenet128_attention", "sagan_imagenet128"]
 
 
@@ -134,46 +136,67 @@ def describe(name: str, result: dict[str, Any]) -> str:
     return "\n".join(lines)
 
 
-def main(arguments: list[str] | None = None) -> None:
+def in_torch(settings: Settings) -> bool:
+    """Whether benchmarks/torch_baseline.py does the same work."""
+    g, d, method = settings.generator, settings.discriminator, (settings.head.name, settings.loss.name)
+    circlegan = method == ("circle", "relativistic")
+    sagan = method == ("linear", "hinge") and d.norm == "none" and settings.data.num_classes > 0 and not d.classifier
+    resnets = g.architecture == d.architecture == "resnet" and g.conditioning == "table" and d.hidden_width == "output"
+    extras = d.updates > 1 or g.batch_multiple > 1 or d.gradient_penalty or g.orthogonal_penalty or settings.augment
+    return (circlegan or sagan) and resnets and not extras
+
+
+def write_profile(config: dict[str, Any], folder: pathlib.Path) -> None:
+    side, options = jax_side(config), jax.profiler.ProfileOptions()
+    options.python_tracer_level = 0
+    side.run(2)
+    with jax.profiler.trace(folder, create_perfetto_trace=True, profiler_options=options):
+        side.run(2)
+    for raw in folder.rglob("*.xplane.pb"):  # large, and the trace has the same events
+        raw.unlink()
+
+
+def parse(arguments: list[str] | None) -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("configs", nargs="*")
     parser.add_argument("--set", action="append", default=[], metavar="FIELD=VALUE", help="override a config field")
-    parser.add_argument(
-        "--torch_python", default=".venv-peers/bin/python", help="a Python with PyTorch; empty for none"
-    )
-    parser.add_argument("--sides", help="of PyTorch, with commas: eager, compile, eager_malloc")
+    parser.add_argument("--torch_python", default=".venv-peers/bin/python", help="with PyTorch; empty for no race")
+    parser.add_argument("--sides", help=f"of PyTorch, with commas: {', '.join(TORCH_SIDES)}")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--loop_seconds", type=float, default=60, help="how long to run the whole loop; 0 skips it")
     parser.add_argument("--profile", action="store_true", help="write a trace of two iterations into --out")
     parser.add_argument("--out", type=pathlib.Path, help="a folder for each config's results, written as they come")
     args = parser.parse_args(arguments)
+    if args.sides and not set(args.sides.split(",")) <= set(TORCH_SIDES):
+        parser.error(f"the sides are {', '.join(TORCH_SIDES)}, not {args.sides}")
+    if args.torch_python and not shutil.which(args.torch_python):
+        parser.error(f"there is no {args.torch_python}. Run `make peers`, or give --torch_python= to time JAX alone")
+    return args
+
+
+def main(arguments: list[str] | None = None) -> None:
+    args = parse(arguments)
     os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # The sides share one GPU.
     runtime.start()
     backend = Backend.detect()
     gpu, rate = backend.platform == "gpu", matrix_rate(backend)
     sides = (args.sides or ("eager,compile" if gpu else "eager,eager_malloc")).split(",") if args.torch_python else []
-    for name in args.configs or ["quickstart", "cifar10", *(GPU_ONLY if gpu else [])]:
-        settings = Settings.from_dict(load_config(name, dict(item.split("=", 1) for item in args.set)).to_dict())
+    pythons = {"jax": sys.executable} | dict.fromkeys(sides, args.torch_python)
+    for path in args.configs or ["quickstart", "cifar10", *(GPU_ONLY if gpu else [])]:
+        settings, name = load_settings(path, args.set), pathlib.PurePath(path).name.removesuffix(".py")
         settings = settings.fitted(settings.data.num_classes)
+        if sides and not in_torch(settings):
+            raise SystemExit(f"The PyTorch side does not implement {name}. Give --torch_python= to time JAX alone.")
         result: dict[str, Any] = {"device": jax.devices()[0].device_kind, "matrix_rate": rate, "overrides": args.set}
         result["flops"] = iteration_flops(GAN(settings, backend))
-        result["sides"] = race(
-            settings.to_dict(), {"jax": sys.executable} | dict.fromkeys(sides, args.torch_python), gpu, args.rounds
-        )
+        result["sides"] = race(settings.to_dict(), pythons, gpu, args.rounds)
         if args.loop_seconds:
             result |= whole_loop(settings.to_dict(), result["sides"]["jax"]["seconds"], args.loop_seconds)
         print(describe(name, result), flush=True)
         if args.out:
-            args.out.mkdir(parents=True, exist_ok=True)
-            (args.out / f"speed_{name}.json").write_text(json.dumps(result, indent=2))
+            files.write_json(args.out / f"speed_{name}.json", result)
         if args.out and args.profile:
-            side, options = jax_side(settings.to_dict()), jax.profiler.ProfileOptions()
-            options.python_tracer_level = 0
-            side.run(2)
-            with jax.profiler.trace(args.out / f"profile_{name}", create_perfetto_trace=True, profiler_options=options):
-                side.run(2)
-            for raw in (args.out / f"profile_{name}").rglob("*.xplane.pb"):  # large, and the trace has the same events
-                raw.unlink()
+            write_profile(settings.to_dict(), args.out / f"profile_{name}")
 
 
 if __name__ == "__main__":

@@ -30,9 +30,9 @@ def jax_side(config: dict[str, Any]) -> Side:
     import jax
 
     from circlegan_jax import mesh as meshes
+    from circlegan_jax import runtime
     from circlegan_jax.layers.backend import Backend
     from circlegan_jax.settings import Settings
-    from circlegan_jax.training import runtime
     from circlegan_jax.training.gan import GAN
     from circlegan_jax.training.state import initial_state
     from circlegan_jax.training.step import Controls, TrainStep, batches_per_step
@@ -41,10 +41,8 @@ def jax_side(config: dict[str, Any]) -> Side:
     runtime.start()
     settings, mesh = Settings.from_dict(config), meshes.make_mesh(jax.devices()[:1])
     gan = GAN(settings, Backend.detect(settings.precision, settings.remat))
-    step, batches = (
-        TrainStep(gan, mesh),
-        meshes.place(random_batches(config, batches_per_step(gan)), meshes.split(mesh, 1)),
-    )
+    step = TrainStep(gan, mesh)
+    batches = meshes.place(random_batches(config, batches_per_step(gan)), meshes.split(mesh, 1))
     tally, controls = meshes.place((Tally.empty(step.metric_shapes), Controls.of(settings)), meshes.replicated(mesh))
     compiled, state = step.compile(), initial_state(gan, mesh)
 

@@ -1,5 +1,8 @@
 """Messages and progress bars. Of several processes, only the first shows those about shared work."""
 
+import pathlib
+import shlex
+import shutil
 import sys
 from collections.abc import Iterable
 from typing import Any
@@ -11,6 +14,17 @@ def _is_first_process() -> bool:
     import jax  # Preparing data shows bars too, and has no other use for JAX.
 
     return jax.process_index() == 0
+
+
+def program() -> str:
+    """How to call this program from the user's shell, whether or not its environment is active."""
+    script = pathlib.Path(sys.executable).with_name("circlegan")
+    if shutil.which("circlegan") == str(script):
+        return "circlegan"
+    here = pathlib.Path.cwd()
+    if script.exists():
+        return shlex.quote(str(script.relative_to(here) if script.is_relative_to(here) else script))
+    return shlex.join([sys.executable, "-m", "circlegan_jax"])
 
 
 def say(message: str) -> None:

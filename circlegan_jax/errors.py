@@ -24,6 +24,11 @@ def naming_memory_limits(remedy: str) -> Iterator[None]:
         raise UserError(f"The device ran out of memory: {str(error).splitlines()[0][:200]}\n{remedy}") from error
 
 
+def first_line(error: Exception) -> str:
+    line, _, _ = str(error).strip().partition("\n")
+    return f"{type(error).__name__}: {line[:400]}"
+
+
 def listing(items: Iterable[object], limit: int = 20) -> str:
     """`a, b, c`, cut short after `limit` items."""
     names = [str(item) for item in items]

@@ -78,7 +78,9 @@ def read_json(path: PathLike) -> Any:
         raise UserError(f"{path} is damaged: {error}.") from error
 
 
-def check_version(record: dict[str, Any], known: int, path: PathLike) -> None:
+def check_version(record: Any, known: int, path: PathLike) -> None:
     """Refuses what a later release wrote in a format that this one cannot know."""
-    if (found := record.get("format_version")) != known:
+    if not isinstance(record, dict) or "format_version" not in record:
+        raise UserError(f"{path} was not written by circlegan-jax: it names no format version.")
+    if (found := record["format_version"]) != known:
         raise UserError(f"{path} has format version {found}, and this release reads {known}. Upgrade circlegan-jax.")

@@ -3,12 +3,11 @@
 import dataclasses
 from typing import Any
 
-from circlegan_jax import exports, files, schema
-from circlegan_jax import mesh as meshes
+from circlegan_jax import exports, files, runtime, schema
+from circlegan_jax.checkpoints import Checkpoint
 from circlegan_jax.errors import UserError
 from circlegan_jax.sampling import Model
 from circlegan_jax.settings import Weights
-from circlegan_jax.training.checkpoints import Checkpoint
 
 
 def load(path: files.PathLike, step: int | str | None = None, weights: Weights | None = None) -> Model:
@@ -16,7 +15,7 @@ def load(path: files.PathLike, step: int | str | None = None, weights: Weights |
 
     `step` is a kept step, "best", or None for the latest. `weights` is "averaged", the default, or "raw".
     """
-    meshes.use_compilation_cache()
+    runtime.use_compilation_cache()
     if exports.is_export(path):
         model = exports.read_model(path)
         if str(step or model.step) != str(model.step) or weights not in (None, model.weights):

@@ -7,8 +7,6 @@ import jax
 import numpy as np
 from jax.sharding import AbstractMesh, Mesh, NamedSharding, PartitionSpec
 
-from circlegan_jax import files
-
 AnyMesh = Mesh | AbstractMesh
 AXIS = "batch"
 
@@ -38,10 +36,3 @@ def place(tree: Any, sharding: NamedSharding) -> Any:
     """Puts host values that every process holds onto the devices, with no communication."""
     arrays = jax.tree.map(np.asarray, tree)
     return jax.tree.map(lambda array: jax.make_array_from_callback(array.shape, sharding, array.__getitem__), arrays)
-
-
-def use_compilation_cache() -> None:
-    """Keeps compiled programs on disk, unless the user has chosen a place for them already."""
-    if not jax.config.jax_compilation_cache_dir:  # type: ignore[attr-defined]
-        jax.config.update("jax_compilation_cache_dir", str(files.cache_dir("xla")))
-        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)

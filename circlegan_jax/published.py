@@ -2,9 +2,8 @@
 
 from typing import Any
 
-from circlegan_jax.config import load_config
+from circlegan_jax.config import load_settings
 from circlegan_jax.evaluation.classifier import PUBLISHED as PUBLISHED_RECIPE
-from circlegan_jax.settings import Settings
 from circlegan_jax.training.resuming import changed_fields
 
 # IS, FID, GAN-train, GAN-test
@@ -31,17 +30,15 @@ def published_scores(config: dict[str, Any], data: dict[str, Any], protocol: dic
     if protocol.get("reference_digest", data["digest"]) != data["digest"]:
         return {}
     for name, figures in SCORES.items():
-        paper = Settings.from_dict(load_config(name).to_dict())
+        paper = load_settings(name)
         theirs = (paper.data.source.removesuffix(".zip"), paper.data.split, paper.data.image_size, paper.steps)
         ours = (data["origin"].removesuffix(".zip"), data["split"], data["detail"], config["steps"])
         if ours != theirs or set(changed_fields(paper.fitted(paper.data.num_classes).to_dict(), config)) - {"seed"}:
             continue
-        if (protocol["images"], protocol["weights"], protocol["truncation"]) != (
-            50_000,
-            paper.evaluation.weights,
-            None,
-        ):
+        sampling = protocol["images"], protocol["weights"], protocol["truncation"]
+        if sampling != (50_000, paper.evaluation.weights, None):
             return {}
         full_schedule = protocol.get("classifier_recipe") == vars(PUBLISHED_RECIPE) and paper.data.image_size == 32
-        return dict(zip(("is", "fid", "gan_train", "gan_test")[: 4 if full_schedule else 2], figures, strict=False))
+        comparable = ("is", "fid", "gan_train", "gan_test") if full_schedule else ("is", "fid")
+        return dict(zip(comparable, figures, strict=False))
     return {}

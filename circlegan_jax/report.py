@@ -10,11 +10,11 @@ from flax import traverse_util
 from PIL import Image
 
 from circlegan_jax import files
+from circlegan_jax.checkpoints import Checkpoint, kept_steps
 from circlegan_jax.data.classes import readable
 from circlegan_jax.errors import UserError
 from circlegan_jax.figures import attention, page, plots
 from circlegan_jax.published import published_scores
-from circlegan_jax.training.checkpoints import Checkpoint, kept_steps
 from circlegan_jax.training.logs import read_metrics, read_scores, sample_grids
 
 MAX_FRAMES = 40
@@ -24,11 +24,8 @@ def write_report(workdir: files.PathLike) -> epath.Path:
     folder = files.resolve(workdir)
     if not (folder / "config.json").exists():
         raise UserError(f"There is no run in {folder}: it has no config.json. Give a run's workdir.")
-    config, data, rows = (
-        files.read_json(folder / "config.json"),
-        files.read_json(folder / "data.json"),
-        read_metrics(folder),
-    )
+    config, data = files.read_json(folder / "config.json"), files.read_json(folder / "data.json")
+    rows = read_metrics(folder)
     parts = [page.paragraph(_progress(config, rows)), _samples(folder), _scores(folder, config, data), _sphere(folder)]
     if config["generator"]["attention"] and kept_steps(folder):
         parts.append(_attention(Checkpoint.find(folder)))
@@ -102,7 +99,7 @@ def _attention(checkpoint: Checkpoint) -> str:
     if not attention.attention_resolutions(model := checkpoint.model("averaged")):
         return ""
     labels = model.labels(4)
-    titles = [readable(model.class_names[label]) for label in labels if model.class_names]
+    titles = model.titles(labels)
     maps = attention.attention_maps(model, model.latents(4), labels, attention.DEFAULT_POINTS)
     figure = page.picture(attention.attention_figure(*maps, attention.DEFAULT_POINTS, titles), "Attention maps")
     return page.section("Attention", page.paragraph("What G's last attention layer looks at from each point."), figure)

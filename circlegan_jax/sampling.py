@@ -12,7 +12,7 @@ from jax.typing import ArrayLike
 
 from circlegan_jax import mesh as meshes
 from circlegan_jax import schema
-from circlegan_jax.data.classes import Classes, class_indices
+from circlegan_jax.data.classes import Classes, class_indices, readable
 from circlegan_jax.data.dataset import Dataset
 from circlegan_jax.errors import UserError
 from circlegan_jax.layers.backend import Backend
@@ -116,6 +116,10 @@ class Model:
     def labels(self, num: int, classes: Classes = None) -> np.ndarray:
         """Cycles through `classes` (names or indices; all by default) in order."""
         return np.resize(np.array(class_indices(classes, self.class_names), np.int32), num)
+
+    def titles(self, labels: np.ndarray) -> list[str]:
+        """The labels' names as a picture shows them. An unconditional model has none."""
+        return [readable(self.class_names[label]) for label in labels if self.class_names]
 
     def sample(self, num: int, classes: Classes = None, seed: int = 0, truncation: float | None = None) -> np.ndarray:
         """uint8 NHWC images."""

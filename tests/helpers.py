@@ -8,9 +8,9 @@ from flax import traverse_util
 from PIL import Image
 
 from circlegan_jax import cli, load_config
+from circlegan_jax.checkpoints import Checkpoint
 from circlegan_jax.layers.backend import Backend
 from circlegan_jax.settings import Settings
-from circlegan_jax.training.checkpoints import Checkpoint
 from circlegan_jax.training.gan import GAN
 
 ROOT = pathlib.Path(__file__).parents[1]

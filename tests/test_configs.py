@@ -5,9 +5,10 @@ import jax
 import pytest
 from helpers import ROOT, circlegan, make_gan
 
+from benchmarks import speed
 from circlegan_jax import UserError, load_config
 from circlegan_jax import mesh as meshes
-from circlegan_jax.config import shipped_configs
+from circlegan_jax.config import load_settings, shipped_configs
 from circlegan_jax.layers.backend import Backend
 from circlegan_jax.training.overview import iteration_flops, parameter_totals
 from circlegan_jax.training.state import abstract_state
@@ -159,3 +160,9 @@ def test_help_imports_no_jax_and_mistakes_show_no_traceback():
     ):
         failed = main(*arguments)
         assert failed.returncode != 0 and message in failed.stderr and "Traceback" not in failed.stderr
+
+
+def test_the_benchmark_races_only_what_its_pytorch_side_implements():
+    raced = ["quickstart", "cifar10", *speed.GPU_ONLY]
+    others = ["projection_sngan_cifar10", "wgan_gp_cifar10", "biggan_imagenet128", "amgan_cifar10"]
+    assert [name for name in raced + others if speed.in_torch(load_settings(name))] == raced

@@ -11,8 +11,9 @@ from helpers import ROOT, flat, make_gan, random_like, relative_error
 
 from circlegan_jax import load_config
 from circlegan_jax import mesh as meshes
+from circlegan_jax.checkpoints import Checkpoint
 from circlegan_jax.methods import Head, Loss
-from circlegan_jax.training.checkpoints import Checkpoint, CheckpointWriter
+from circlegan_jax.training.saving import CheckpointWriter
 from circlegan_jax.training.state import abstract_state, initial_state, shardings_of
 from circlegan_jax.training.step import Controls, TrainStep
 from circlegan_jax.training.tally import Tally

@@ -18,12 +18,12 @@ from scipy.special import softmax
 from scipy.stats import entropy
 
 from circlegan_jax import UserError, files, load, open_dataset, train
+from circlegan_jax.checkpoints import kept_steps
 from circlegan_jax.evaluation import classifier, features, inception, neighbours, weights
 from circlegan_jax.evaluation import metrics as formulas
 from circlegan_jax.evaluation.evaluator import Evaluator, Scores
 from circlegan_jax.evaluation.extractors import Extractor
 from circlegan_jax.evaluation.torch_files import load_state_dict
-from circlegan_jax.training.checkpoints import kept_steps
 
 EVERY_METRIC = "fid,is,kid,precision,recall,density,coverage,class_fid,gan_train,gan_test"
 

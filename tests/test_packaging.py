@@ -1,4 +1,5 @@
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -28,3 +29,14 @@ cli.run(["sample", "--workdir=runs/quickstart", "--classes=sandal"])
     subprocess.run([sys.executable, "-c", program], cwd=tmp_path, env=environment, check=True)
     assert (tmp_path / "grid.png").exists()
     assert sum(path.stat().st_size for path in (tmp_path / "site").rglob("assets/*")) < 5e6
+
+
+def test_imports_point_down_the_architecture_table():
+    section = (ROOT / "docs" / "architecture.md").read_text()
+    rows = [re.findall(r"`(\w+)", line.split("|")[1]) for line in section.splitlines() if line.startswith("| `")]
+    rank = {part: index for index, row in enumerate(rows) for part in row}
+    for path in (ROOT / "circlegan_jax").rglob("*.py"):
+        part = path.relative_to(ROOT / "circlegan_jax").with_suffix("").parts[0]
+        for package, names in re.findall(r"from circlegan_jax(?:\.(\w+)\S*)? import (.*)", path.read_text()):
+            for imported in [package] if package else re.findall(r"(?:^|, )(\w+)", names):
+                assert part.startswith("__") or rank[imported] >= rank[part], f"{path} imports {imported}"

@@ -17,8 +17,8 @@ from PIL import Image
 from tfds_sets import write_set
 
 from circlegan_jax import load
+from circlegan_jax.checkpoints import kept_steps
 from circlegan_jax.data.classes import ASSETS
-from circlegan_jax.training.checkpoints import kept_steps
 
 PATIENCE = 600
 

@@ -24,9 +24,10 @@ from helpers import (
 )
 from tensorboardX.proto.event_pb2 import Event
 
-from circlegan_jax import UserError, files, load, train
-from circlegan_jax.training import checkpoints, distributed, logs, recorder, signals
-from circlegan_jax.training.checkpoints import kept_steps, steps_to_keep
+from circlegan_jax import UserError, distributed, files, load, train
+from circlegan_jax.checkpoints import kept_steps
+from circlegan_jax.training import logs, recorder, saving, signals
+from circlegan_jax.training.saving import steps_to_keep
 from circlegan_jax.training.step import TrainStep
 
 
@@ -146,7 +147,7 @@ def test_a_save_that_fails_in_the_background_is_reported(run, data, monkeypatch)
         raise OSError(28, "No space left on device")
 
     with monkeypatch.context() as patch, pytest.raises(UserError, match=r"(?s)No space left.*step 6 is intact"):
-        patch.setattr(checkpoints.ocp.PyTreeCheckpointHandler, "finalize", disk_is_full)
+        patch.setattr(saving.ocp.PyTreeCheckpointHandler, "finalize", disk_is_full)
         train(tiny_config(data, steps=12, keep_last=1, keep_older=0), run)
     train(tiny_config(data, steps=12, keep_last=1, keep_older=0), run)
     assert [path.name for path in (run / "checkpoints").iterdir()] == ["12"]

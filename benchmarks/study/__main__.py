@@ -20,7 +20,7 @@ from benchmarks.study.judge import Judge
 from benchmarks.study.plans import PLANS
 from benchmarks.study.records import hold_to_terms, kept
 from benchmarks.study.runs import Entrant
-from circlegan_jax import UserError, files, open_dataset
+from circlegan_jax import UserError, files, open_dataset, runtime
 from circlegan_jax.cli.parser import positive
 from circlegan_jax.config import load_settings
 from circlegan_jax.data.dataset import Dataset
@@ -28,7 +28,6 @@ from circlegan_jax.errors import listing
 from circlegan_jax.evaluation.classifier import PUBLISHED, accuracy
 from circlegan_jax.evaluation.reference import Reference, relabelled
 from circlegan_jax.settings import Settings
-from circlegan_jax.training import runtime
 
 
 def parse(arguments: list[str] | None) -> argparse.Namespace:

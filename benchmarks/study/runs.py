@@ -11,11 +11,11 @@ from benchmarks.study.judge import Judge
 from benchmarks.study.plans import Method, Plan, at_equal_compute
 from benchmarks.study.records import hold_to_terms, kept
 from circlegan_jax import files, load, train
+from circlegan_jax.checkpoints import kept_steps
 from circlegan_jax.config import as_config
 from circlegan_jax.data.dataset import Dataset
 from circlegan_jax.errors import Diverged
 from circlegan_jax.settings import Settings, Weights
-from circlegan_jax.training.checkpoints import kept_steps
 
 RATE_FACTOR = 3
 MOST_RATES = 5

@@ -162,16 +162,27 @@ def build() -> tuple[Parser, dict[str, Parser]]:
     return parser, dict(commands.choices)
 
 
+def _without_overrides(arguments: list[str]) -> tuple[list[str], dict[str, str]]:
+    """Takes out --config.FIELD=VALUE, --config.FIELD VALUE, and a bare --config.FIELD, which means True."""
+    waiting, others, overrides = list(arguments), [], {}
+    while waiting:
+        argument = waiting.pop(0)
+        if not argument.startswith("--config."):
+            others.append(argument)
+            continue
+        field, equals, value = argument.removeprefix("--config.").partition("=")
+        if not equals:
+            value = waiting.pop(0) if waiting and not waiting[0].startswith("--") else "True"
+        overrides[field] = value
+    return others, overrides
+
+
 def parse(arguments: Sequence[str]) -> argparse.Namespace:
     parser, commands = build()
     rest = list(arguments) or ["--help"]
     if rest[0].startswith("-") and rest[0] not in ("-h", "--help"):
         rest.insert(0, "train")
-    overrides = {}
-    while rest[0] == "train" and (flags := [index for index, item in enumerate(rest) if item.startswith("--config.")]):
-        field, equals, value = rest.pop(index := flags[0]).removeprefix("--config.").partition("=")
-        has_value_next = index < len(rest) and not rest[index].startswith("--")
-        overrides[field] = value if equals else rest.pop(index) if has_value_next else "True"
+    rest, overrides = _without_overrides(rest) if rest[0] == "train" else (rest, {})
     args, unknown = parser.parse_known_args(rest)
     if unknown:
         known = commands[rest[0]].format_usage().replace("[", " ").replace("]", " ").split()

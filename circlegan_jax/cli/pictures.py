@@ -8,13 +8,11 @@ from circlegan_jax import files
 from circlegan_jax.cli.common import chosen_classes, reference_of
 from circlegan_jax.console import progress
 from circlegan_jax.data import writing
-from circlegan_jax.data.classes import readable
 from circlegan_jax.errors import UserError
 from circlegan_jax.evaluation.neighbours import nearest_images
 from circlegan_jax.figures import attention as attention_figures
 from circlegan_jax.figures import grids
 from circlegan_jax.loading import load
-from circlegan_jax.sampling import Model
 
 MAX_IN_PICTURE = 4096
 
@@ -24,10 +22,6 @@ def _check_picture(count: int) -> None:
         raise UserError(
             f"One picture holds up to {MAX_IN_PICTURE:,} images, not {count:,}. `sample` can write a folder or an .npz."
         )
-
-
-def _titles(model: Model, labels: np.ndarray) -> list[str]:
-    return [readable(model.class_names[label]) for label in labels if model.class_names]
 
 
 def sample(args: argparse.Namespace) -> None:
@@ -58,13 +52,13 @@ def interpolate(args: argparse.Namespace) -> None:
         raise UserError("This model is unconditional, so it has only --between=latents.")
     latents = model.latents(4 * args.num, args.seed, args.truncation).reshape(args.num, 4, -1)
     labels = model.labels(args.num + 4, chosen_classes(args, model))
+    class_stops = 0 * stops if args.between == "latents" else stops
+    latent_stops = 0 * stops if args.between == "classes" else stops
     paths, titles = [], []
     for index, z in enumerate(latents):
-        classes = labels[index + stops * (args.between != "latents")]
-        paths.append(
-            model.interpolate(z[stops * (args.between != "classes")], classes if model.class_names else None, frames)
-        )
-        titles.append(" \N{RIGHTWARDS ARROW} ".join(dict.fromkeys(_titles(model, classes))))
+        classes = labels[index + class_stops]
+        paths.append(model.interpolate(z[latent_stops], classes if model.class_names else None, frames))
+        titles.append(" \N{RIGHTWARDS ARROW} ".join(dict.fromkeys(model.titles(classes))))
     if animated:
         names = model.class_names if args.between == "latents" else []
         moments = np.stack(paths, axis=1)[:-1]
@@ -83,7 +77,7 @@ def nearest(args: argparse.Namespace) -> None:
     rows, differences = nearest_images(images, real, args.neighbours, mirrored=model.config["data"]["flip"])
     lines = [[image, *real.read(found)[0]] for image, found in zip(images, rows, strict=True)]
     captions = [["sample", *(f"{value:.1f}" for value in values)] for values in differences]
-    grids.save_image(grids.table(lines, _titles(model, model.labels(args.num, classes)), captions), args.out)
+    grids.save_image(grids.table(lines, model.titles(model.labels(args.num, classes)), captions), args.out)
     print(f"Wrote {args.out}. Under each training image is its rms difference from the sample, out of 255.")
 
 
@@ -92,5 +86,5 @@ def attention(args: argparse.Namespace) -> None:
     _check_picture(args.num * (len(points) + 1))
     z, labels = model.latents(args.num, args.seed, args.truncation), model.labels(args.num, chosen_classes(args, model))
     images, maps = attention_figures.attention_maps(model, z, labels, points, args.resolution)
-    grids.save_image(attention_figures.attention_figure(images, maps, points, _titles(model, labels)), args.out)
+    grids.save_image(attention_figures.attention_figure(images, maps, points, model.titles(labels)), args.out)
     print(f"Wrote {args.out}")

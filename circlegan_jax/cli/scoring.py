@@ -8,7 +8,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from circlegan_jax import files, schema
+from circlegan_jax import files, runtime, schema
+from circlegan_jax.checkpoints import Checkpoint
 from circlegan_jax.cli.common import chosen_classes, reference_of
 from circlegan_jax.console import say
 from circlegan_jax.data.classes import class_indices, readable
@@ -22,8 +23,6 @@ from circlegan_jax.exports import is_export
 from circlegan_jax.figures import grids, plots
 from circlegan_jax.loading import load
 from circlegan_jax.settings import EvaluationSettings
-from circlegan_jax.training import runtime
-from circlegan_jax.training.checkpoints import Checkpoint
 from circlegan_jax.training.logs import write_scores
 
 

@@ -3,10 +3,11 @@
 import argparse
 import pathlib
 
+from circlegan_jax import distributed
 from circlegan_jax.config import load_config, split_argument
 from circlegan_jax.console import say
 from circlegan_jax.settings import Settings
-from circlegan_jax.training import distributed, loop, overview
+from circlegan_jax.training import loop, overview
 
 
 def default_workdir(config: str) -> str:

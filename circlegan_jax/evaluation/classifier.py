@@ -65,11 +65,15 @@ class Classifier(nn.Module):
         for width in (16, 32, 64):
             for index in range((self.depth - 2) // 6):
                 h = nn.relu(BatchNorm(1e-5)(x))
-                if index == 0 and width > 16:
-                    h = jnp.pad(h, ((0, 0), (0, h.shape[1] % 2), (0, h.shape[2] % 2), (0, 0)))
-                    x, h = Conv1x1(width, style, False)(h[:, ::2, ::2]), StridedConv(width, style, False, 3)(h)
+                if index > 0:
+                    h = Conv3x3(width, style, False)(h)
+                elif width == 16:
+                    x = Conv1x1(width, style, False)(h)
+                    h = Conv3x3(width, style, False)(h)
                 else:
-                    x, h = Conv1x1(width, style, False)(h) if index == 0 else x, Conv3x3(width, style, False)(h)
+                    h = jnp.pad(h, ((0, 0), (0, h.shape[1] % 2), (0, h.shape[2] % 2), (0, 0)))
+                    x = Conv1x1(width, style, False)(h[:, ::2, ::2])
+                    h = StridedConv(width, style, False, 3)(h)
                 x = x + Conv3x3(width, style, False)(nn.relu(BatchNorm(1e-5)(h)))
         features = nn.relu(BatchNorm(1e-5)(x)).mean((1, 2))
         return features, Dense(self.num_classes, style.linear())(features)

@@ -182,7 +182,6 @@ def _class_distances(fake: Features, real: Features, class_names: list[str]) -> 
     for label, name in enumerate(class_names):
         pair = fake.values[fake.labels == label], real.values[real.labels == label]
         if min(map(len, pair)) >= 2:
-            distances[name if readable(name) == name else f"{name} {readable(name)}"] = (
-                metrics.frechet_distance_of_rows(*pair)
-            )
+            title = name if readable(name) == name else f"{name} {readable(name)}"
+            distances[title] = metrics.frechet_distance_of_rows(*pair)
     return distances

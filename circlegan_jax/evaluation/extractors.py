@@ -65,10 +65,8 @@ def _inception(name: str, path: pathlib.Path) -> Extractor:
     digest, original = weights.sha256(path), name == "inception"
     # Only the published weights give scores that are called plain FID and IS.
     suffix = "_torchvision" if not original else "" if digest == INCEPTION_SHA256 else "_custom"
-    variables, apply = (
-        inception.fold_norms(weights.read_tensors(path)),
-        functools.partial(inception.inception, original=original),
-    )
+    variables = inception.fold_norms(weights.read_tensors(path))
+    apply = functools.partial(inception.inception, original=original)
     return Extractor(name, suffix, digest, "TensorFlow 1 bilinear to 299", variables, apply, _rgb)
 
 

@@ -70,15 +70,12 @@ def nearest_images(images: np.ndarray, dataset: Dataset, count: int, mirrored: b
     views = [images, images[:, :, ::-1]] if mirrored else [images]
     queries = np.stack(views).reshape(len(views), len(images), -1).astype(np.float64)
     rows, best = np.empty((len(images), 0), int), np.empty((len(images), 0))
-    for index, (chunk, _) in enumerate(
-        progress(dataset.chunks(256), "Searching", total=-(-len(dataset) // 256), delay=1)
-    ):
+    chunks = progress(dataset.chunks(256), "Searching", total=-(-len(dataset) // 256), delay=1)
+    for index, (chunk, _) in enumerate(chunks):
         flat = chunk.reshape(len(chunk), -1).astype(np.float64)
         squares = (np.square(queries).sum(2)[..., None] + np.square(flat).sum(1) - 2 * queries @ flat.T).min(0)
-        rows, best = (
-            np.hstack([rows, np.broadcast_to(256 * index + np.arange(len(chunk)), squares.shape)]),
-            np.hstack([best, squares]),
-        )
+        rows = np.hstack([rows, np.broadcast_to(256 * index + np.arange(len(chunk)), squares.shape)])
+        best = np.hstack([best, squares])
         order = best.argsort(1, kind="stable")[:, :count]
         rows, best = np.take_along_axis(rows, order, 1), np.take_along_axis(best, order, 1)
     return rows, np.sqrt(best / queries.shape[2])

@@ -4,24 +4,11 @@ from typing import Literal
 
 import flax.linen as nn
 import jax
-import jax.numpy as jnp
 
-from circlegan_jax.layers.convolutions import matmul, precision_of
 from circlegan_jax.layers.kernels import Style
 from circlegan_jax.layers.linear import Conv1x1
 
 AttentionKind = Literal["pooled", "full", "residual"]
-
-
-def attend(query: jax.Array, key: jax.Array, value: jax.Array, flash: bool = False) -> jax.Array:
-    """softmax(query key^T) value, with unscaled logits. All are (n, positions, channels)."""
-    # cuDNN wants one width for all three. Channels of zeros change no logit.
-    width = -(-max(query.shape[-1], value.shape[-1]) // 8) * 8
-    if flash and width <= 128 and query.shape[1] % 64 == 0 and key.shape[1] % 64 == 0:
-        heads = [jnp.pad(x, ((0, 0), (0, 0), (0, width - x.shape[-1])))[:, :, None] for x in (query, key, value)]
-        return jax.nn.dot_product_attention(*heads, scale=1, implementation="cudnn")[:, :, 0, : value.shape[-1]]
-    logits = jnp.matmul(query, key.mT, precision=precision_of(query), preferred_element_type=jnp.float32)
-    return matmul(nn.softmax(logits).astype(value.dtype), value)
 
 
 def _max_pool(x: jax.Array) -> jax.Array:
@@ -59,7 +46,7 @@ class Attention(nn.Module):
             key, value = _max_pool(key), _max_pool(value)
         self.sow("attention", "query_and_key", (query, key))  # for attention maps
         query, key, value = (jax.lax.collapse(part, 1, 3) for part in (query, key, value))
-        return attend(query, key, value, self.style.backend.flash_attention).reshape(*x.shape[:3], value.shape[-1])
+        return self.style.backend.attend(query, key, value).reshape(*x.shape[:3], value.shape[-1])
 
     def conv(self, name: str, x: jax.Array, features: int) -> jax.Array:
         full = self.kind == "full"

@@ -1,4 +1,4 @@
-"""Every choice that depends on the hardware. None of them changes the mathematics."""
+"""Every choice in the step that depends on the hardware. None of them changes the mathematics."""
 
 import dataclasses
 from typing import Any
@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from circlegan_jax.layers import convolutions, cpu_convolutions
-from circlegan_jax.layers.convolutions import Resample
+from circlegan_jax.layers.convolutions import Resample, matmul, precision_of
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,3 +39,17 @@ class Backend:
     def conv3x3(self, x: jax.Array, kernel: jax.Array, resample: Resample) -> jax.Array:
         forms = cpu_convolutions if self.platform == "cpu" else convolutions
         return forms.conv3x3(x.astype(self.dtype), kernel, resample)
+
+    def attend(self, query: jax.Array, key: jax.Array, value: jax.Array) -> jax.Array:
+        """softmax(query key^T) value, with unscaled logits. All are (n, positions, channels)."""
+        # cuDNN wants one width for all three. Channels of zeros change no logit.
+        width = -(-max(query.shape[-1], value.shape[-1]) // 8) * 8
+        if self.flash_attention and width <= 128 and query.shape[1] % 64 == 0 and key.shape[1] % 64 == 0:
+            heads = [jnp.pad(x, ((0, 0), (0, 0), (0, width - x.shape[-1])))[:, :, None] for x in (query, key, value)]
+            return jax.nn.dot_product_attention(*heads, scale=1, implementation="cudnn")[:, :, 0, : value.shape[-1]]
+        logits = jnp.matmul(query, key.mT, precision=precision_of(query), preferred_element_type=jnp.float32)
+        return matmul(jax.nn.softmax(logits).astype(value.dtype), value)
+
+    def twice_differentiable(self) -> "Backend":
+        """cuDNN's attention has no second derivative."""
+        return dataclasses.replace(self, flash_attention=False)

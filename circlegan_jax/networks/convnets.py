@@ -57,10 +57,10 @@ class AMGANGenerator(Generator):
 class AMGANTrunk(Trunk):
     @nn.compact
     def __call__(self, images: jax.Array, groups: int = 1) -> jax.Array:
-        offset, factor = (
-            0.1 * jax.random.truncated_normal(self.make_rng("dropout"), -2, 2, images.shape) for _ in "ab"
-        )
-        x = Conv3x3(self.spec.widths[0], self.style, name="block0")((images + offset) * (1 + factor))
+        def noise() -> jax.Array:
+            return 0.1 * jax.random.truncated_normal(self.make_rng("dropout"), -2, 2, images.shape)
+
+        x = Conv3x3(self.spec.widths[0], self.style, name="block0")((images + noise()) * (1 + noise()))
         x = self.drop(activate(x, self.spec.leak))
         for index, width in enumerate(self.spec.widths[1:], start=1):
             x = StridedConv(width, self.style, size=3, name=f"block{index}")(x)

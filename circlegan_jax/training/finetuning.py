@@ -62,10 +62,8 @@ def _fit(path: tuple[str, ...], ours: jax.Array, theirs: Any, their_classes: lis
     """The source's value in our shape, or None. Class 3 there is not class 3 here, so rows go by name."""
     if theirs is None:
         return None
-    in_generator_table = (path[-1] in ("scale", "shift") and max(ours.ndim, theirs.ndim) == 2) or path[1:] == (
-        "embedding",
-        "kernel",
-    )
+    is_norm_table = path[-1] in ("scale", "shift") and 2 in (ours.ndim, theirs.ndim)
+    in_generator_table = is_norm_table or path[1:] == ("embedding", "kernel")
     if in_generator_table and theirs.shape[-1] == ours.shape[-1]:
         table = np.atleast_2d(theirs)
         rows = dict(zip(their_classes, table, strict=False)) if theirs.ndim == 2 else {}

@@ -74,9 +74,8 @@ class GAN:
     @property
     def discriminator(self) -> Discriminator:
         spec, num_classes = self.settings.discriminator, self.settings.data.num_classes
-        # cuDNN's attention has no second derivative.
-        flash = self.backend.flash_attention and not spec.gradient_penalty
-        trunk = TRUNKS[spec.architecture](spec, dataclasses.replace(self.backend, flash_attention=flash))
+        backend = self.backend.twice_differentiable() if spec.gradient_penalty else self.backend
+        trunk = TRUNKS[spec.architecture](spec, backend)
         classifier = Dense(num_classes, trunk.head_style) if spec.classifier and num_classes else None
         return Discriminator(trunk, self.settings.head.module(num_classes, trunk.head_style), classifier)
 

@@ -8,13 +8,13 @@ from collections.abc import Generator
 import jax
 from ml_collections import ConfigDict
 
-from circlegan_jax import files
+from circlegan_jax import files, runtime
 from circlegan_jax import mesh as meshes
-from circlegan_jax.console import progress, say
+from circlegan_jax.console import program, progress, say
 from circlegan_jax.data.stream import Stream
 from circlegan_jax.errors import naming_memory_limits
 from circlegan_jax.settings import Settings
-from circlegan_jax.training import overview, runtime
+from circlegan_jax.training import overview
 from circlegan_jax.training.recorder import Recorder
 from circlegan_jax.training.run import Run, claim
 from circlegan_jax.training.scorer import Scorer
@@ -46,7 +46,7 @@ def train(config: ConfigDict, workdir: files.PathLike) -> None:
         say(f"Stopped, and saved step {step:,} in {folder}. Run the same command to resume.")
         raise SystemExit(128 + stop_signal)
     say(f"Finished {step:,} steps. The sample grid is {folder / 'samples' / f'{step:07d}.png'}")
-    say(f"To draw more: {overview.program()} sample {flag} --num=100 --out=grid.png")
+    say(f"To draw more: {program()} sample {flag} --num=100 --out=grid.png")
 
 
 def _train(run: Run) -> tuple[int, int]:

@@ -1,10 +1,6 @@
 """What a config will train, told before it trains: the summary line, and the dry run."""
 
 import dataclasses
-import pathlib
-import shlex
-import shutil
-import sys
 from typing import Any
 
 import jax
@@ -20,17 +16,6 @@ from circlegan_jax.training.gan import GAN
 from circlegan_jax.training.run import check_batch
 from circlegan_jax.training.state import State, abstract_state
 from circlegan_jax.training.step import TrainStep
-
-
-def program() -> str:
-    """How to call this program from the user's shell, whether or not its environment is active."""
-    script = pathlib.Path(sys.executable).with_name("circlegan")
-    if shutil.which("circlegan") == str(script):
-        return "circlegan"
-    here = pathlib.Path.cwd()
-    if script.exists():
-        return shlex.quote(str(script.relative_to(here) if script.is_relative_to(here) else script))
-    return shlex.join([sys.executable, "-m", "circlegan_jax"])
 
 
 def parameter_totals(state: State) -> dict[str, int]:

@@ -13,13 +13,14 @@ from jax.experimental import multihost_utils
 
 from circlegan_jax import files
 from circlegan_jax import mesh as meshes
+from circlegan_jax.checkpoints import kept_steps
 from circlegan_jax.errors import Diverged, listing
 from circlegan_jax.figures.grids import labelled_grid
 from circlegan_jax.sampling import Model, sampling_generator, standing_variables
 from circlegan_jax.training import resuming
-from circlegan_jax.training.checkpoints import CheckpointWriter, kept_steps
 from circlegan_jax.training.logs import Logs
 from circlegan_jax.training.run import Run
+from circlegan_jax.training.saving import CheckpointWriter
 from circlegan_jax.training.state import State
 from circlegan_jax.training.tally import Tally
 
@@ -52,9 +53,8 @@ class Recorder:
         """Does what is due, and returns the tally to go on with. On most steps it touches no device."""
         settings = self.settings
 
-        scoring, drawing = (
-            settings.is_due(every, step) for every in (settings.evaluation.every, settings.sample_every)
-        )
+        scoring = settings.is_due(settings.evaluation.every, step)
+        drawing = settings.is_due(settings.sample_every, step)
         logging = settings.is_due(settings.log_every, step) or scoring
         saving = settings.is_due(settings.checkpoint_every, step) or scoring or stopping
         saving = saving or (logging and self._save_is_overdue())
@@ -110,10 +110,8 @@ class Recorder:
 
     def _standing(self, step: int, state: State) -> dict[str, Any]:
         """The variables for sampling. It refuses a state that is not finite, which must never be saved."""
-        generator, batch = (
-            sampling_generator(self.config),
-            self.settings.batch_size * self.settings.generator.batch_multiple,
-        )
+        generator = sampling_generator(self.config)
+        batch = self.settings.batch_size * self.settings.generator.batch_multiple
         standing = {
             name: standing_variables(generator, self.run.mesh, batch, params, state.generator.spectral)
             for name, params in (("raw", state.generator.params), ("averaged", state.average))

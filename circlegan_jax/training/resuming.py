@@ -5,10 +5,10 @@ from typing import Any
 
 from flax import traverse_util
 
+from circlegan_jax.checkpoints import Checkpoint
 from circlegan_jax.data.dataset import Dataset
 from circlegan_jax.errors import UserError, listing
 from circlegan_jax.settings import Settings
-from circlegan_jax.training.checkpoints import Checkpoint
 
 # The data is compared by its content, not by the fields that say where it is.
 HARMLESS = (

@@ -11,6 +11,7 @@ from filelock import FileLock, Timeout
 
 from circlegan_jax import files
 from circlegan_jax import mesh as meshes
+from circlegan_jax.checkpoints import Checkpoint, kept_steps
 from circlegan_jax.console import say
 from circlegan_jax.data.dataset import Dataset
 from circlegan_jax.data.sources import absolute_source, open_dataset
@@ -19,7 +20,6 @@ from circlegan_jax.layers.backend import Backend
 from circlegan_jax.loading import Pretrained
 from circlegan_jax.settings import Settings
 from circlegan_jax.training import finetuning, resuming
-from circlegan_jax.training.checkpoints import Checkpoint, kept_steps
 from circlegan_jax.training.gan import GAN
 from circlegan_jax.training.state import State, abstract_state, initial_state
 from circlegan_jax.training.step import scheduled

@@ -5,9 +5,9 @@ import numpy as np
 from jax.experimental import multihost_utils
 
 from circlegan_jax import files
+from circlegan_jax.checkpoints import Checkpoint, read_best
 from circlegan_jax.console import say
 from circlegan_jax.evaluation.evaluator import Evaluator, is_better
-from circlegan_jax.training.checkpoints import Checkpoint, read_best
 from circlegan_jax.training.logs import write_scores
 from circlegan_jax.training.recorder import Recorder
 from circlegan_jax.training.run import Run

@@ -164,8 +164,8 @@ class TrainStep:
         self.arguments = (state, abstract(Tally.empty(self.metric_shapes)), batches, controls)
         self.jitted = jax.jit(train_step, out_shardings=shardings_of(self.arguments[:2]), donate_argnums=0)
 
-    def lower(self, platform: str | None = None) -> jax.stages.Lowered:
-        return self.jitted.trace(*self.arguments).lower(lowering_platforms=(platform,) if platform else None)
+    def lower(self) -> jax.stages.Lowered:
+        return self.jitted.lower(*self.arguments)
 
     def compile(self) -> jax.stages.Compiled:
         return self.lower().compile()

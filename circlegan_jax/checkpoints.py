@@ -1,4 +1,4 @@
-"""Orbax checkpoints. Each `checkpoints/STEP` is enough by itself to sample from or to resume.
+"""Finds and reads Orbax checkpoints. Each `checkpoints/STEP` is enough by itself to sample from or to resume.
 
 meta/metadata   JSON: the format version, the config, the data's identity and class names
 arrays/         "state", the training state; "standing", the raw and averaged weights' variables for sampling
@@ -7,8 +7,8 @@ arrays/         "state", the training state; "standing", the raw and averaged we
 import contextlib
 import dataclasses
 import functools
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, TypeVar
 
 import jax
 import numpy as np
@@ -17,11 +17,11 @@ from etils import epath
 from flax import serialization
 
 from circlegan_jax import files
-from circlegan_jax.errors import UserError, listing
+from circlegan_jax.errors import UserError, first_line, listing
 from circlegan_jax.sampling import Model
-from circlegan_jax.training.state import State
 
 FORMAT_VERSION = 1
+State = TypeVar("State")
 
 
 def kept_steps(workdir: epath.Path) -> list[int]:
@@ -39,16 +39,6 @@ def read_best(workdir: epath.Path) -> dict[str, Any] | None:
     return best if best and best["step"] in kept_steps(workdir) else None
 
 
-def steps_to_keep(steps: Sequence[int], last: int, older: int) -> set[int]:
-    """The `last` newest, and up to `older` more that are spread over the whole run."""
-    steps = sorted(steps)
-    stride = 1
-    while older and stride * older < steps[-1]:
-        stride *= 2  # Doubling merges stretches in pairs, so the earliest of each is still there.
-    earliest = {(step - 1) // stride: step for step in reversed(steps)} if older else {}
-    return {*steps[-last:], *earliest.values()}
-
-
 @dataclasses.dataclass(frozen=True)
 class Checkpoint:
     path: epath.Path
@@ -57,7 +47,7 @@ class Checkpoint:
     def find(cls, path: files.PathLike, step: int | str | None = None) -> "Checkpoint":
         """In a workdir: the latest, the "best", or that of a given step. A checkpoint's own folder is that one."""
         folder = files.resolve(path)
-        if step is None and (folder / "meta").is_dir():
+        if (folder / "meta").is_dir() and (step is None or str(step) == str(cls(folder).step)):
             return cls(folder)
         if not (steps := kept_steps(folder)):
             others = kept_steps(folder.parent.parent) if folder.parent.name == "checkpoints" else []
@@ -123,57 +113,6 @@ class Checkpoint:
             yield
         except Exception as error:  # Orbax and TensorStore raise many kinds.
             raise UserError(
-                f"The checkpoint {self.path} will not load: {_first_line(error)}\nNothing was changed. "
+                f"The checkpoint {self.path} will not load: {first_line(error)}\nNothing was changed. "
                 "Restore it from a copy, or move it out of the folder to fall back on the one before."
             ) from error
-
-
-class CheckpointWriter:
-    """Saves in the background. An old checkpoint goes only after the new one is whole."""
-
-    def __init__(self, workdir: epath.Path, keep_last: int, keep_older: int) -> None:
-        self.workdir, self.keep_last, self.keep_older = workdir, keep_last, keep_older
-        self.best_step = (read_best(workdir) or {}).get("step")
-        options = ocp.CheckpointManagerOptions(preservation_policy=self, cleanup_tmp_directories=True)  # type: ignore[arg-type]
-        self.manager = ocp.CheckpointManager(workdir / "checkpoints", options=options)
-
-    def should_preserve(self, checkpoints: Sequence[Any], *, context: Any) -> list[bool]:
-        """Orbax's preservation policy."""
-        steps = [checkpoint.step for checkpoint in checkpoints]
-        kept = steps_to_keep(steps, self.keep_last, self.keep_older) if steps else set()
-        return [step in kept or step == self.best_step for step in steps]
-
-    def save(self, state: State, standing: dict[str, Any], meta: dict[str, Any]) -> None:
-        arrays = {"state": serialization.to_state_dict(state), "standing": standing}
-        meta = {"format_version": FORMAT_VERSION, **meta}
-        with self._reporting():
-            args = ocp.args.Composite(arrays=ocp.args.PyTreeSave(arrays), meta=ocp.args.JsonSave(meta))
-            self.manager.save(meta["step"], args=args, force=True)
-
-    def wait(self) -> None:
-        with self._reporting():
-            self.manager.wait_until_finished()
-
-    def check(self) -> None:
-        with self._reporting():
-            self.manager.check_for_errors()
-
-    def close(self) -> None:
-        self.wait()
-        self.manager.close()
-
-    @contextlib.contextmanager
-    def _reporting(self) -> Iterator[None]:
-        try:
-            yield
-        except Exception as error:
-            steps = kept_steps(self.workdir)
-            safe = f"The checkpoint of step {steps[-1]} is intact." if steps else "There is no earlier one."
-            raise UserError(
-                f"A checkpoint could not be saved in {self.workdir}: {_first_line(error)}\n"
-                f"{safe} Check the disk's free space and permissions, then run the same command."
-            ) from error
-
-
-def _first_line(error: Exception) -> str:
-    return f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0][:400]}"
