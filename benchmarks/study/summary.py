@@ -25,8 +25,8 @@ class Column(NamedTuple):
         return f"{value:.{self.digits}f}"
 
     def mean_and_range(self, values: list[float]) -> str:
-        if not values:
-            return "none"
+        if len(values) < 2:
+            return self.text(values[0]) if values else "none"
         return f"{self.text(statistics.mean(values))} ({self.text(min(values))} to {self.text(max(values))})"
 
 
