@@ -12,4 +12,5 @@ def get_config() -> ConfigDict:
     config = default_config()
     config.update(steps=100_000, sample_every=1_000, checkpoint_every=1_000)
     config.data.image_size = 64
+    config.augment = ("color", "translation", "cutout")  # docs/results.md has the evidence for this, and for no flips
     return config

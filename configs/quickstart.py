@@ -1,4 +1,4 @@
-"""A small conditional CircleGAN on the Fashion-MNIST images in the package. About five minutes on two cores.
+"""A small conditional CircleGAN on the Fashion-MNIST images in the package. About three minutes on two cores.
 
 python main.py --config=configs/quickstart.py
 python main.py --config=configs/quickstart.py:sagan    # any of METHODS at this size
