@@ -27,7 +27,7 @@ test-peers: peers
 
 # --inexact leaves the extras of an earlier call in place. The lock leaves accelerator runtimes to jax's own pins.
 setup: $(UV)
-	UV_PROJECT_ENVIRONMENT=$(VENV) $(UV) sync --quiet --frozen --inexact --python $(PYTHON) $(EXTRAS:%=--extra %)
+	UV_PROJECT_ENVIRONMENT=$(VENV) $(UV) sync --quiet --frozen --inexact --compile-bytecode --python $(PYTHON) $(EXTRAS:%=--extra %)
 	$(if $(filter cuda,$(EXTRAS)),$(UV) pip install --no-config --python $(VENV) 'jax[cuda13]')
 	$(if $(filter tpu,$(EXTRAS)),$(UV) pip install --no-config --python $(VENV) 'jax[tpu]')
 

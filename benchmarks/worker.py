@@ -16,7 +16,7 @@ import numpy as np
 
 class Side(NamedTuple):
     version: str
-    run: Callable[[int], Any]  # that many iterations, to the end
+    run: Callable[[int], int]  # at least that many iterations, to the end; it returns how many
     device_peak: Callable[[], int | None]
 
 
@@ -33,6 +33,7 @@ def jax_side(config: dict[str, Any]) -> Side:
     from circlegan_jax import runtime
     from circlegan_jax.layers.backend import Backend
     from circlegan_jax.settings import Settings
+    from circlegan_jax.training.feeding import steps_per_dispatch
     from circlegan_jax.training.gan import GAN
     from circlegan_jax.training.state import initial_state
     from circlegan_jax.training.step import Controls, TrainStep, batches_per_step
@@ -41,16 +42,18 @@ def jax_side(config: dict[str, Any]) -> Side:
     runtime.start()
     settings, mesh = Settings.from_dict(config), meshes.make_mesh(jax.devices()[:1])
     gan = GAN(settings, Backend.detect(settings.precision, settings.remat))
-    step = TrainStep(gan, mesh)
-    batches = meshes.place(random_batches(config, batches_per_step(gan)), meshes.split(mesh, 1))
+    step, size = TrainStep(gan, mesh), steps_per_dispatch(gan, 1)
+    rows = random_batches(config, size * batches_per_step(gan))
+    batches = meshes.place(tuple(x.reshape(size, -1, *x.shape[1:]) for x in rows), meshes.split(mesh, 2))
     tally, controls = meshes.place((Tally.empty(step.metric_shapes), Controls.of(settings)), meshes.replicated(mesh))
-    compiled, state = step.compile(), initial_state(gan, mesh)
+    compiled, state = step.compile(size), step.pack(initial_state(gan, mesh))
 
-    def run(count: int) -> None:
+    def run(count: int) -> int:
         nonlocal state
-        for _ in range(count):
+        for _ in (dispatches := range(0, count, size)):
             state, _ = compiled(state, tally, batches, controls)
         jax.block_until_ready(state)
+        return size * len(dispatches)
 
     return Side(f"jax {jax.__version__}", run, lambda: (jax.devices()[0].memory_stats() or {}).get("peak_bytes_in_use"))
 
@@ -64,11 +67,12 @@ def torch_side(config: dict[str, Any], gpu: bool, compiled: bool) -> Side:
     trainer = Trainer(config, "cuda" if gpu else "cpu", compiled)
     images, labels = (torch.from_numpy(x).to(trainer.device) for x in random_batches(config, 2))
 
-    def run(count: int) -> None:
+    def run(count: int) -> int:
         for _ in range(count):
             trainer.iterate(images, labels.long())
         if gpu:
             torch.cuda.synchronize()
+        return count
 
     return Side(f"torch {torch.__version__}", run, lambda: torch.cuda.max_memory_allocated() if gpu else None)
 
@@ -79,8 +83,8 @@ def main() -> None:
 
     def timed(count: int) -> float:
         start = time.perf_counter()
-        side.run(count)
-        return (time.perf_counter() - start) / count
+        done = side.run(count)
+        return (time.perf_counter() - start) / done
 
     job, start = json.loads(input()), time.perf_counter()
     side = (

@@ -28,7 +28,8 @@ CHUNK = 32
 def sampling_generator(config: Mapping[str, Any], backend: Backend | None = None) -> Generator:
     """The generator of a run's config, in float32. It needs nothing of D or of the method."""
     spec, data = schema.build(GeneratorSettings, config["generator"], "generator."), config["data"]
-    backend = backend or Backend.detect("float32")
+    # The forms for training on an accelerator have no forward mode, which a user's jvp would need.
+    backend = backend or Backend("cpu" if jax.default_backend() == "cpu" else "any")
     return GENERATORS[spec.architecture](spec, backend, data["image_size"], data["channels"], data["num_classes"])
 
 

@@ -84,6 +84,7 @@ class Settings:
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
     remat: bool = False
     shard_optimizer: bool = False
+    steps_per_dispatch: Count = 0  # at most; 0: to suit the device
 
     data: DataSettings = dataclasses.field(default_factory=DataSettings)
     generator: GeneratorSettings = dataclasses.field(default_factory=GeneratorSettings)

@@ -12,6 +12,7 @@ from helpers import ROOT, flat, make_gan, random_like, relative_error
 from circlegan_jax import load_config
 from circlegan_jax import mesh as meshes
 from circlegan_jax.checkpoints import Checkpoint
+from circlegan_jax.layers.backend import Backend
 from circlegan_jax.methods import Head, Loss
 from circlegan_jax.training.saving import CheckpointWriter
 from circlegan_jax.training.state import abstract_state, initial_state, shardings_of
@@ -55,10 +56,11 @@ class Stepper:
             random.integers(0, top, x.shape, x.dtype) for top, x in zip((256, 3), self.step.arguments[2], strict=True)
         )
         controls = dataclasses.replace(Controls.of(self.gan.settings), **controls)
-        arguments = (state, Tally.empty(self.step.metric_shapes), batches, controls)
+        packed = self.step.pack(jax.device_put(state, shardings_of(abstract_state(self.gan, self.mesh))))
+        arguments = (packed, Tally.empty(self.step.metric_shapes), batches, controls)
         placed = jax.device_put(jax.tree.map(np.array, arguments), shardings_of(self.step.arguments))
-        state, tally = jax.device_get(self.compiled(*placed))
-        return state, tally.means()
+        state, tally = self.compiled(*placed)
+        return jax.device_get(self.step.unpack(state)), jax.device_get(tally).means()
 
 
 @pytest.fixture(scope="module", params=METHODS)
@@ -108,8 +110,8 @@ def assert_same_step(first, second, start):
     assert relative_error(one.discriminator.adam.mu, other.discriminator.adam.mu) < 1e-4
 
 
-def test_one_device_equals_four(stepper, start):
-    assert_same_step(Stepper(stepper.gan, 1), stepper, start)
+def test_the_gpus_forms_on_one_device_equal_the_cpus_on_four(stepper, start):
+    assert_same_step(Stepper(dataclasses.replace(stepper.gan, backend=Backend("gpu")), 1), stepper, start)
 
 
 def test_checkpoint_round_trip(stepper, start, tmp_path):
@@ -123,6 +125,6 @@ def test_checkpoint_round_trip(stepper, start, tmp_path):
 @pytest.mark.parametrize("name", ["circlegan_attention", "biggan"])
 def test_remat_and_sharded_optimizer_change_nothing(name):
     plain, lean = Stepper(tiny_gan(name), 4), Stepper(tiny_gan(name, remat=True, shard_optimizer=True), 4)
-    moment = lean.step.arguments[0].generator.adam.mu["dense"]["kernel"]
+    moment = abstract_state(lean.gan, lean.mesh).generator.adam.mu["dense"]["kernel"]
     assert np.prod(moment.sharding.shard_shape(moment.shape)) == moment.size // 4
     assert_same_step(plain, lean, jax.device_get(initial_state(plain.gan, plain.mesh)))

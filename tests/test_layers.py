@@ -1,3 +1,4 @@
+import functools
 import itertools
 
 import jax
@@ -12,6 +13,7 @@ from circlegan_jax.layers.dropout import dropout
 from circlegan_jax.layers.kernels import Style, spectral_norm, weight_norm
 from circlegan_jax.layers.linear import Conv1x1, Conv3x3, Deconv, Dense, StridedConv
 from circlegan_jax.layers.norms import BatchNorm, LayerNorm
+from circlegan_jax.layers.softmax_attention import in_blocks
 
 KEY = jax.random.key(0)
 PLAIN = Style("none", "glorot")
@@ -30,24 +32,43 @@ def as_drawn(x, kernel, resample):
     return (y[:, ::2, ::2] + y[:, 1::2, ::2] + y[:, ::2, 1::2] + y[:, 1::2, 1::2]) / 4 if resample == "down" else y
 
 
+def assert_same_to_the_second_derivative(ours, plain, *arguments, within=2e-5):
+    def derivatives(function):
+        def loss(*args):
+            return jnp.sin(function(*args)).sum()
+
+        def penalty(*args):
+            return jnp.square(jax.grad(loss)(*args)).sum()
+
+        every = tuple(range(len(arguments)))
+        return jax.jit(lambda *args: (function(*args), *jax.grad(loss, every)(*args), *jax.grad(penalty, every)(*args)))
+
+    for found, expected in zip(derivatives(ours)(*arguments), derivatives(plain)(*arguments), strict=True):
+        assert relative_error(found, expected) < within
+
+
 @pytest.mark.parametrize("platform", ["cpu", "gpu"])
 @pytest.mark.parametrize("resample", ["same", "up", "down"])
-@pytest.mark.parametrize(("shape", "outputs"), [((2, 6, 4, 3), 4), ((1, 2, 2, 16), 4), ((2, 8, 6, 16), 17)])
+@pytest.mark.parametrize(("shape", "outputs"), [((2, 12, 10, 3), 4), ((1, 2, 2, 16), 4), ((2, 8, 6, 16), 17)])
 def test_fused_convolutions_match_the_plain_form_to_the_second_derivative(platform, resample, shape, outputs):
-    def derivatives(conv):
-        def loss(x, kernel):
-            return jnp.sin(conv(x, kernel, resample)).sum()
+    ours, plain = (functools.partial(conv, resample=resample) for conv in (Backend(platform).conv3x3, as_drawn))
+    assert_same_to_the_second_derivative(
+        ours, plain, normal(0, *shape), normal(1, 3, 3, shape[-1], outputs) / shape[-1]
+    )
 
-        def penalty(x, kernel):
-            return jnp.square(jax.grad(loss)(x, kernel)).sum()
 
-        def everything(*args):
-            return conv(*args, resample), *jax.grad(loss, (0, 1))(*args), *jax.grad(penalty, (0, 1))(*args)
+@pytest.mark.parametrize("platform", ["cpu", "gpu"])
+@pytest.mark.parametrize(("size", "side"), [(3, 2), (4, 2), (4, 6)])
+def test_deconv_matches_written_out_zeros_to_the_second_derivative(platform, size, side):
+    def ours(x, kernel):
+        return Deconv(2, Style("none", "glorot", Backend(platform)), False, size).apply(
+            {"params": {"kernel": kernel}}, x
+        )
 
-        return jax.jit(everything)(normal(0, *shape), normal(1, 3, 3, shape[-1], outputs) / shape[-1])
+    def plain(x, kernel):
+        return jax.lax.conv_transpose(x, kernel, (2, 2), "SAME", precision="highest")
 
-    for ours, plain in zip(derivatives(Backend(platform).conv3x3), derivatives(as_drawn), strict=True):
-        assert relative_error(ours, plain) < 2e-5
+    assert_same_to_the_second_derivative(ours, plain, normal(0, 2, side, side, 3), normal(1, size, size, 3, 2) / 3)
 
 
 @pytest.mark.parametrize("resample", ["up", "down"])
@@ -102,18 +123,56 @@ def test_spectral_vectors_move_only_when_asked_to():
     assert not np.allclose(updated["spectral"]["u"], variables["spectral"]["u"])
 
 
-def test_norms_match_numpy():
-    x, params = 3 + 2 * normal(0, 6, 4, 4, 3), {"params": {"scale": normal(1, 3), "shift": normal(2, 3)}}
+@pytest.mark.parametrize("platform", ["cpu", "gpu"])
+@pytest.mark.parametrize("leak", [0, 0.2])
+@pytest.mark.parametrize("kind", ["batch", "groups", "layer"])
+def test_norms_match_the_formula_to_the_second_derivative(platform, leak, kind):
+    def formula(x, affine):
+        axes = {"batch": (0, 1, 2, 3), "groups": (0, 2, 3), "layer": (2, 3, 4)}[kind]
+        pairs = x.reshape(3, 2, 4, 4, 3)
+        unit = (pairs - pairs.mean(axes, keepdims=True)) / jnp.sqrt(pairs.var(axes, keepdims=True) + 1e-3)
+        y = unit.reshape(x.shape) * affine[0] + affine[1]
+        return jnp.maximum(y, leak * y)
 
-    def expected(x, axes):
-        unit = (x - x.mean(axes, keepdims=True)) / np.sqrt(x.var(axes, keepdims=True) + 1e-3)
-        return unit * params["params"]["scale"] + params["params"]["shift"]
+    def ours(x, affine):
+        norm = {"batch": BatchNorm, "groups": functools.partial(BatchNorm, groups=2), "layer": LayerNorm}[kind]
+        params = {"scale": affine[0], "shift": affine[1]}
+        return norm(1e-3, leak=leak, backend=Backend(platform)).apply({"params": params}, x)
 
-    np.testing.assert_allclose(BatchNorm(1e-3).apply(params, x), expected(x, (0, 1, 2)), atol=1e-4)
-    np.testing.assert_allclose(LayerNorm(1e-3).apply(params, x), expected(x, (1, 2, 3)), atol=1e-4)
-    apart = BatchNorm(1e-3, groups=2).apply(params, x)
-    for group in (0, 1):
-        np.testing.assert_allclose(apart[group::2], expected(x[group::2], (0, 1, 2)), atol=1e-4)
+    assert_same_to_the_second_derivative(ours, formula, 3 + 2 * normal(0, 6, 4, 4, 3), normal(1, 2, 3), within=1e-4)
+
+
+@pytest.mark.parametrize(("positions", "width"), [(24, 2), (21, 5)])
+def test_attention_in_blocks_matches_the_formula_to_the_second_derivative(positions, width):
+    def formula(query, key, value):
+        weights = jnp.exp(query @ key.mT)
+        return weights / weights.sum(-1, keepdims=True) @ value
+
+    arguments = normal(0, 2, positions, width), normal(1, 2, 6, width), normal(2, 2, 6, 3)
+    assert_same_to_the_second_derivative(functools.partial(in_blocks, rows=8), formula, *arguments)
+    assert np.isfinite(in_blocks(1e3 * arguments[0], *arguments[1:], rows=8)).all()
+
+
+@pytest.mark.parametrize("platform", ["cpu", "gpu"])
+def test_attention_never_holds_its_whole_matrix(platform):
+    gradient = jax.grad(lambda *args: Backend(platform).attend(*args).sum(), (0, 1, 2))
+    plan = jax.jit(gradient).lower(*[jax.ShapeDtypeStruct((1, 16384, 8), jnp.float32)] * 3).compile().memory_analysis()
+    assert plan.temp_size_in_bytes < 4 * 16384**2 / 4
+
+
+def test_a_bias_gradient_is_summed_in_float32():
+    """Rounded to bfloat16's eight bits, this sum would be 90,112."""
+    layer, x = Conv1x1(1, Style("none", "glorot", Backend("gpu", jnp.bfloat16))), jnp.ones((1, 300, 301, 1))
+    gradient = jax.grad(lambda variables: layer.apply(variables, x).astype(jnp.float32).sum())(layer.init(KEY, x))
+    assert gradient["params"]["bias"] == 300 * 301
+
+
+def test_gammas_gradient_is_summed_in_float32():
+    layer = Attention("residual", Style("none", "glorot", Backend("gpu", jnp.bfloat16)))
+    x = jnp.ones((1, 300, 301, 8), jnp.bfloat16)
+    variables = jax.tree.map(jnp.ones_like, layer.init(KEY, x))
+    gradient = jax.grad(lambda variables: layer.apply(variables, x).astype(jnp.float32).sum())(variables)
+    assert gradient["params"]["gamma"] == pytest.approx(x.size * 8 * 5, rel=1e-4)
 
 
 def test_dropout_has_the_papers_rate_and_scale_and_no_pattern():

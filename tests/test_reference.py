@@ -15,6 +15,7 @@ from circlegan_jax.training.state import Player, State
 from circlegan_jax.training.step import Controls, gradients, update
 
 EVERY_CASE = [(kind, score) for kind in ("unconditional", "conditional") for score in TAU]
+ON_ACCELERATORS = [("conditional", "mult", "tpu"), ("conditional", "real", "gpu"), ("unconditional", "mult", "gpu")]
 close = functools.partial(np.testing.assert_allclose, atol=1e-4, rtol=0)
 
 
@@ -34,9 +35,7 @@ def measure(gan, reference):
     return everything(*reference.variables(), reference.inputs(0, 0))
 
 
-@pytest.mark.parametrize(
-    ("kind", "score", "platform"), [(*case, None) for case in EVERY_CASE] + [("conditional", "mult", "tpu")]
-)
+@pytest.mark.parametrize(("kind", "score", "platform"), [(*case, None) for case in EVERY_CASE] + ON_ACCELERATORS)
 def test_values_and_gradients(kind, score, platform):
     reference = Reference(kind)
     values = reference.values

@@ -15,6 +15,7 @@ from helpers import (
     CLASS_NAMES,
     circlegan,
     flat,
+    make_gan,
     metrics,
     saved_leaves,
     tiny_config,
@@ -26,17 +27,19 @@ from tensorboardX.proto.event_pb2 import Event
 
 from circlegan_jax import UserError, distributed, files, load, train
 from circlegan_jax.checkpoints import kept_steps
-from circlegan_jax.training import logs, recorder, saving, signals
+from circlegan_jax.layers.backend import Backend
+from circlegan_jax.training import feeding, logs, recorder, saving, signals
 from circlegan_jax.training.saving import steps_to_keep
 from circlegan_jax.training.step import TrainStep
+from circlegan_jax.training.tally import Tally
 
 
-def stop_at(monkeypatch, step):
+def stop_at(monkeypatch, dispatch):
     at = signals.StopRequests.at
     monkeypatch.setattr(
         signals.StopRequests,
         "at",
-        lambda self, now: (now == step and signal.raise_signal(signal.SIGTERM)) or at(self, now),
+        lambda self, now: (now == dispatch and signal.raise_signal(signal.SIGTERM)) or at(self, now),
     )
 
 
@@ -67,6 +70,36 @@ def test_a_stopped_run_resumes_to_the_same_bits(finished_run, data, tmp_path, mo
     train(tiny_config(data), tmp_path)
     np.testing.assert_equal(saved_leaves(tmp_path), saved_leaves(finished_run))
     assert untimed_metrics(tmp_path) == untimed_metrics(finished_run)
+
+
+def test_several_steps_a_dispatch_from_resident_data_train_alike_and_resume_exactly(
+    finished_run, data, tmp_path, monkeypatch
+):
+    config = tiny_config(data, steps_per_dispatch=3, sample_every=6, checkpoint_every=6)
+    train(config, tmp_path / "sent")
+    for row, single in zip(untimed_metrics(tmp_path / "sent"), untimed_metrics(finished_run), strict=True):
+        assert row == pytest.approx(single, rel=2e-3, abs=1e-4)
+
+    monkeypatch.setattr(feeding, "resident_limit", lambda: 1e9)
+    monkeypatch.setattr(feeding, "_sent", None)
+    with monkeypatch.context() as patch, pytest.raises(SystemExit):
+        stop_at(patch, 1)
+        train(config, tmp_path / "resident")
+    assert kept_steps(epath.Path(tmp_path / "resident")) == [2]
+    train(config, tmp_path / "resident")
+    np.testing.assert_equal(saved_leaves(tmp_path / "resident"), saved_leaves(tmp_path / "sent"))
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_nothing_falls_due_inside_a_dispatch_and_a_stop_moves_none(seed):
+    random = np.random.default_rng(seed)
+    first, log, sample, save = (int(random.integers(1, 13)) * unit for unit in (1, 2, 4, 6))
+    config = tiny_config("", steps=101, log_every=log, sample_every=sample, checkpoint_every=save)
+    size = feeding.steps_per_dispatch(make_gan(config, backend=Backend("gpu")), 1)
+    spans = list(feeding.spans(first, 101, size))
+    assert size > 1 and [step for span in spans for step in span] == list(range(first, 101))
+    assert all(step % every for span in spans for step in span[1:] for every in (log, sample, save))
+    assert all(list(feeding.spans(span.start, 101, size)) == spans[index:] for index, span in enumerate(spans))
 
 
 def test_a_workdir_in_which_orbax_would_lose_the_arrays_is_refused(data, tmp_path):
@@ -131,13 +164,13 @@ def test_a_non_finite_loss_stops_the_run_and_saves_nothing(run, data, tmp_path):
 
 
 def test_a_non_finite_weight_never_displaces_a_checkpoint(run, data, monkeypatch):
-    after_step = recorder.Recorder.after_step
+    standing = recorder.Recorder._standing
 
-    def poisoned(self, step, state, *args, **options):
+    def poisoned(self, step, state):
         average = state.average | {"dense": state.average["dense"] | {"gain": state.average["dense"]["gain"] * np.nan}}
-        return after_step(self, step, state.replace(average=average), *args, **options)
+        return standing(self, step, state.replace(average=average))
 
-    monkeypatch.setattr(recorder.Recorder, "after_step", poisoned)
+    monkeypatch.setattr(recorder.Recorder, "_standing", poisoned)
     with pytest.raises(UserError, match=r"(?s)at step 9, average/dense/gain.*steps 3, 6 are finite"):
         train(tiny_config(data, steps=9, keep_last=1, keep_older=0), run)
 
@@ -154,7 +187,7 @@ def test_a_save_that_fails_in_the_background_is_reported(run, data, monkeypatch)
 
 
 def test_running_out_of_memory_names_the_settings(data, tmp_path, monkeypatch):
-    monkeypatch.setattr(TrainStep, "compile", lambda _: jax.numpy.zeros(1 << 50, "uint8").block_until_ready())
+    monkeypatch.setattr(TrainStep, "compile", lambda *_: jax.numpy.zeros(1 << 50, "uint8").block_until_ready())
     with pytest.raises(UserError, match=r"(?s)ran out of memory.*remat.*batch_size \(now 8\)"):
         train(tiny_config(data), tmp_path)
 
@@ -163,7 +196,7 @@ def test_nothing_leaves_the_device_between_log_steps(data, tmp_path, monkeypatch
     fetches, device_get = [], jax.device_get
     monkeypatch.setattr(jax, "device_get", lambda tree: fetches.append(tree) or device_get(tree))
     train(tiny_config(data, steps=20, log_every=10, sample_every=20, checkpoint_every=20), tmp_path)
-    assert [int(tally.averages["loss_d"].count) for tally in fetches if hasattr(tally, "averages")] == [10, 10]
+    assert [tally.to_json()["loss_d"][1] for tally in fetches if isinstance(tally, Tally)] == [10, 10]
 
 
 def test_a_slow_run_saves_by_the_clock(data, tmp_path):

@@ -59,12 +59,13 @@ class Classifier(nn.Module):
     @nn.compact
     def __call__(self, images: jax.Array) -> tuple[jax.Array, jax.Array]:
         style = Style("none", "glorot_relu", self.backend)
+        norm = functools.partial(BatchNorm, 1e-5, backend=self.backend)
         x = Conv3x3(16, style, use_bias=False)(images / 128 - 1)
         while min(x.shape[1:3]) >= 64:
             x = pool(x[:, : x.shape[1] // 2 * 2, : x.shape[2] // 2 * 2])
         for width in (16, 32, 64):
             for index in range((self.depth - 2) // 6):
-                h = nn.relu(BatchNorm(1e-5)(x))
+                h = norm()(x)
                 if index > 0:
                     h = Conv3x3(width, style, False)(h)
                 elif width == 16:
@@ -74,8 +75,8 @@ class Classifier(nn.Module):
                     h = jnp.pad(h, ((0, 0), (0, h.shape[1] % 2), (0, h.shape[2] % 2), (0, 0)))
                     x = Conv1x1(width, style, False)(h[:, ::2, ::2])
                     h = StridedConv(width, style, False, 3)(h)
-                x = x + Conv3x3(width, style, False)(nn.relu(BatchNorm(1e-5)(h)))
-        features = nn.relu(BatchNorm(1e-5)(x)).mean((1, 2))
+                x = x + Conv3x3(width, style, False)(norm()(h))
+        features = norm()(x).mean((1, 2))
         return features, Dense(self.num_classes, style.linear())(features)
 
 

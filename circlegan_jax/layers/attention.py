@@ -37,7 +37,7 @@ class Attention(nn.Module):
             branch = self.conv("out", self.mix(x, channels // 2), channels)
         else:
             branch = self.mix(x, channels)
-        return x + gamma.astype(x.dtype) * branch
+        return x + (gamma * branch).astype(x.dtype)  # gamma's gradient is then a float32 sum
 
     def mix(self, x: jax.Array, value_width: int) -> jax.Array:
         query, key = (self.conv(name, x, x.shape[-1] // 8) for name in ("query", "key"))

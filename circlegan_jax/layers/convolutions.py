@@ -1,7 +1,4 @@
-"""3x3 convolutions fused with x2 resampling, at 4/9 of the plain form's work.
-
-The identities are exact. Their kernels are sums of shifted copies of the 3x3 kernel, so the parameters are the paper's.
-"""
+"""Products, convolutions and x2 resampling as plain functions, which every backend's forms are made of."""
 
 from typing import Literal
 
@@ -9,6 +6,7 @@ import jax
 import jax.numpy as jnp
 
 Resample = Literal["same", "up", "down"]
+Padding = tuple[int, int]  # zeros before and after
 
 
 def precision_of(x: jax.Array) -> jax.lax.Precision | None:
@@ -21,23 +19,49 @@ def matmul(x: jax.Array, matrix: jax.Array) -> jax.Array:
 
 
 def convolve(
-    x: jax.Array,
-    kernel: jax.Array,
-    rows: tuple[int, int],
-    columns: tuple[int, int] | None = None,
-    stride: int = 1,
-    spread: int = 1,
+    x: jax.Array, kernel: jax.Array, rows: Padding, columns: Padding | None = None, stride: int = 1
 ) -> jax.Array:
-    """`rows` and `columns` are the zero padding. `spread=2` puts zeros between pixels: a transposed convolution."""
     return jax.lax.conv_general_dilated(
         x,
         kernel.astype(x.dtype),
         window_strides=(stride, stride),
         padding=(rows, columns or rows),
-        lhs_dilation=(spread, spread),
         dimension_numbers=("NHWC", "HWIO", "NHWC"),
         precision=precision_of(x),
     )
+
+
+def adjoint(kernel: jax.Array) -> jax.Array:
+    """The kernel of the transposed convolution: turned half round, with inputs and outputs swapped."""
+    return kernel[::-1, ::-1].swapaxes(2, 3)
+
+
+def is_window(shape: tuple[int, ...]) -> bool:
+    """Whether a weight is a convolution's kernel of more than one pixel."""
+    return len(shape) == 4 and shape[0] == shape[1] > 1
+
+
+def to_rows(kernel: jax.Array) -> jax.Array:
+    """A row for each output channel, which is how cuDNN wants a kernel to lie in memory."""
+    return kernel.transpose(3, 0, 1, 2).reshape(kernel.shape[3], -1)
+
+
+def from_rows(rows: jax.Array, shape: tuple[int, ...]) -> jax.Array:
+    return rows.reshape(shape[3], *shape[:3]).transpose(1, 2, 3, 0)
+
+
+def pad(x: jax.Array, padding: Padding = (1, 1)) -> jax.Array:
+    return jnp.pad(x, ((0, 0), padding, padding, (0, 0)))
+
+
+def box(x: jax.Array) -> jax.Array:
+    """The sum of every 2x2 window."""
+    return x[:, 1:, 1:] + x[:, 1:, :-1] + x[:, :-1, 1:] + x[:, :-1, :-1]
+
+
+def widen(kernel: jax.Array) -> jax.Array:
+    """The 4x4 kernel that equals a 3x3 kernel combined with a 2x2 box of ones."""
+    return box(pad(kernel.transpose(3, 0, 1, 2))).transpose(1, 2, 3, 0)
 
 
 def upsample(x: jax.Array) -> jax.Array:
@@ -50,18 +74,3 @@ def pool(x: jax.Array) -> jax.Array:
     """The mean of each 2x2 cell."""
     n, h, w, c = x.shape
     return x.reshape(n, h // 2, 2, w // 2, 2, c).mean((2, 4))
-
-
-def widen(kernel: jax.Array) -> jax.Array:
-    """The 4x4 kernel that equals a 3x3 kernel combined with a 2x2 box of ones."""
-    padded = jnp.pad(kernel, ((1, 1), (1, 1), (0, 0), (0, 0)))
-    return padded[1:, 1:] + padded[1:, :-1] + padded[:-1, 1:] + padded[:-1, :-1]
-
-
-def conv3x3(x: jax.Array, kernel: jax.Array, resample: Resample) -> jax.Array:
-    """conv(x), conv(upsample(x)) or pool(conv(x)), zero-padded."""
-    if resample == "up":  # Each of the four output phases meets a 2x2 part of the kernel, on the small map.
-        return convolve(x, widen(kernel), (2, 2), spread=2)
-    if resample == "down":
-        return convolve(x, widen(kernel) / 4, (1, 1), stride=2)
-    return convolve(x, kernel, (1, 1))

@@ -14,7 +14,7 @@ import jax.numpy as jnp
 from jax.nn import initializers
 
 from circlegan_jax.layers.backend import Backend
-from circlegan_jax.layers.convolutions import matmul
+from circlegan_jax.layers.convolutions import from_rows, is_window, matmul, to_rows
 
 KernelNorm = Literal["weight", "spectral", "none"]
 Init = Literal["small_uniform", "glorot", "glorot_relu", "glorot_normal", "orthogonal", "normal", "fan_in"]
@@ -49,19 +49,20 @@ class Style:
         return dataclasses.replace(self, backend=dataclasses.replace(self.backend, dtype=jnp.float32))
 
 
-def weight_norm(direction: jax.Array, gain: jax.Array) -> jax.Array:
-    """gain * direction / |direction|, per output channel (Salimans and Kingma, 2016)."""
-    square = jnp.square(direction).sum(range(direction.ndim - 1))
-    return direction * (gain * jax.lax.rsqrt(jnp.maximum(square, 1e-12)))
+def weight_norm(direction: jax.Array, gain: jax.Array, axis: int = -1) -> jax.Array:
+    """gain * direction / |direction|, per output channel (Salimans and Kingma, 2016). `axis` has those channels."""
+    others = tuple(index for index in range(direction.ndim) if index != axis % direction.ndim)
+    square = jnp.square(direction).sum(others)
+    return direction * jnp.expand_dims(gain * jax.lax.rsqrt(jnp.maximum(square, 1e-12)), others)
 
 
-def spectral_norm(kernel: jax.Array, u: jax.Array) -> tuple[jax.Array, jax.Array]:
+def spectral_norm(kernel: jax.Array, u: jax.Array, axis: int = -1) -> tuple[jax.Array, jax.Array]:
     """kernel / sigma after one power iteration from u, and the next u (Miyato et al., 2018)."""
 
     def unit(vector: jax.Array) -> jax.Array:
         return jax.lax.stop_gradient(vector / (jnp.linalg.norm(vector) + 1e-12))
 
-    matrix = kernel.reshape(-1, kernel.shape[-1])
+    matrix = jnp.moveaxis(kernel, axis, -1).reshape(-1, len(u))
     projected = matmul(unit(matmul(matrix, u)), matrix)
     next_u = unit(projected)
     sigma = matmul(projected, next_u)
@@ -71,15 +72,14 @@ def spectral_norm(kernel: jax.Array, u: jax.Array) -> tuple[jax.Array, jax.Array
 
 def make_kernel(module: nn.Module, style: Style, shape: tuple[int, ...], gain: float = 1) -> jax.Array:
     """Declares a kernel's variables in `module` and returns it normalised. Output channels come last."""
-    draw = INITIALIZERS[style.init]
+    kernel = module.param("direction" if style.kernel_norm == "weight" else "kernel", INITIALIZERS[style.init], shape)
+    in_rows = style.backend.cudnn and is_window(shape)  # as the step holds it, so that nothing is transposed
+    kernel, axis = (to_rows(kernel), 0) if in_rows else (kernel, -1)
     if style.kernel_norm == "weight":
-        return weight_norm(
-            module.param("direction", draw, shape), module.param("gain", initializers.constant(gain), shape[-1:])
-        )
-    kernel = module.param("kernel", draw, shape)
-    if style.kernel_norm == "spectral":
+        kernel = weight_norm(kernel, module.param("gain", initializers.constant(gain), shape[-1:]), axis)
+    elif style.kernel_norm == "spectral":
         u = module.variable("spectral", "u", lambda: jax.random.normal(module.make_rng("params"), shape[-1:]))
-        kernel, next_u = spectral_norm(kernel, u.value)
+        kernel, next_u = spectral_norm(kernel, u.value, axis)
         if module.is_mutable_collection("spectral"):
             u.value = next_u
-    return kernel
+    return from_rows(kernel, shape) if in_rows else kernel

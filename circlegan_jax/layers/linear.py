@@ -1,26 +1,54 @@
 """Dense, convolution and embedding layers in a network's style."""
 
+import dataclasses
+
 import flax.linen as nn
 import jax
+import jax.numpy as jnp
 
-from circlegan_jax.layers.convolutions import Resample, convolve, matmul, pool, upsample
+from circlegan_jax.layers.convolutions import Resample, matmul, pool, upsample
 from circlegan_jax.layers.kernels import Style, make_kernel
+
+Parts = tuple[jax.Array, jax.Array | None]  # a layer's product, and its bias
+
+
+def spread(values: jax.Array, over: jax.Array) -> jax.Array:
+    """Float32 values in a map's shape and dtype. Rounding comes last, so that their gradient is a float32 sum."""
+    return jnp.broadcast_to(values, over.shape).astype(over.dtype)
+
+
+def biased(x: jax.Array, *biases: jax.Array | None) -> jax.Array:
+    present = [bias for bias in biases if bias is not None]
+    return x + spread(sum(present[1:], present[0]), x) if present else x
 
 
 class Linear(nn.Module):
+    """A subclass gives `product`. Calling the layer adds the bias to that."""
+
     features: int
     style: Style
     use_bias: bool = True
+    # A batch norm will take this layer's bias away again, so its gradient is 0 and training can leave it out.
+    cancelled: bool = dataclasses.field(default=False, kw_only=True)
 
-    def add_bias(self, x: jax.Array) -> jax.Array:
-        return x + self.param("bias", nn.initializers.zeros, (self.features,)).astype(x.dtype) if self.use_bias else x
+    def __call__(self, x: jax.Array) -> jax.Array:
+        return biased(*self.parts(x))
+
+    @nn.compact
+    def parts(self, x: jax.Array) -> Parts:
+        product = self.product(x.astype(self.style.backend.dtype))
+        bias = self.param("bias", nn.initializers.zeros, (self.features,)) if self.use_bias else None
+        # Stored statistics are those of maps with the bias in them.
+        stored = self.is_mutable_collection("statistics") or not self.scope.is_collection_empty("statistics")
+        return product, None if self.cancelled and not stored else bias
+
+    def product(self, x: jax.Array) -> jax.Array:
+        raise NotImplementedError
 
 
 class Dense(Linear):
-    @nn.compact
-    def __call__(self, x: jax.Array) -> jax.Array:
-        kernel = make_kernel(self, self.style, (x.shape[-1], self.features))
-        return self.add_bias(matmul(x.astype(self.style.backend.dtype), kernel))
+    def product(self, x: jax.Array) -> jax.Array:
+        return matmul(x, make_kernel(self, self.style, (x.shape[-1], self.features)))
 
 
 class Conv1x1(Linear):
@@ -28,11 +56,9 @@ class Conv1x1(Linear):
 
     resample: Resample = "same"
 
-    @nn.compact
-    def __call__(self, x: jax.Array) -> jax.Array:
+    def product(self, x: jax.Array) -> jax.Array:
         kernel = make_kernel(self, self.style, (1, 1, x.shape[-1], self.features))
-        x = x.astype(self.style.backend.dtype)
-        x = self.add_bias(matmul(pool(x) if self.resample == "down" else x, kernel[0, 0]))
+        x = matmul(pool(x) if self.resample == "down" else x, kernel[0, 0])
         return upsample(x) if self.resample == "up" else x
 
 
@@ -41,10 +67,9 @@ class Conv3x3(Linear):
 
     resample: Resample = "same"
 
-    @nn.compact
-    def __call__(self, x: jax.Array) -> jax.Array:
+    def product(self, x: jax.Array) -> jax.Array:
         kernel = make_kernel(self, self.style, (3, 3, x.shape[-1], self.features))
-        return self.add_bias(self.style.backend.conv3x3(x, kernel, self.resample))
+        return self.style.backend.conv3x3(x, kernel, self.resample)
 
 
 class StridedConv(Linear):
@@ -52,10 +77,9 @@ class StridedConv(Linear):
 
     size: int = 4
 
-    @nn.compact
-    def __call__(self, x: jax.Array) -> jax.Array:
+    def product(self, x: jax.Array) -> jax.Array:
         kernel = make_kernel(self, self.style, (self.size, self.size, x.shape[-1], self.features))
-        return self.add_bias(convolve(x.astype(self.style.backend.dtype), kernel, (self.size - 3, 1), stride=2))
+        return self.style.backend.halve(x, kernel, (self.size - 3, 1))
 
 
 class Deconv(Linear):
@@ -63,11 +87,10 @@ class Deconv(Linear):
 
     size: int = 4
 
-    @nn.compact
-    def __call__(self, x: jax.Array) -> jax.Array:
+    def product(self, x: jax.Array) -> jax.Array:
         # An output pixel meets a quarter of the kernel, so weight norm's gain starts at 2.
         kernel = make_kernel(self, self.style, (self.size, self.size, x.shape[-1], self.features), gain=2)
-        return self.add_bias(convolve(x.astype(self.style.backend.dtype), kernel, (2, self.size - 2), spread=2))
+        return self.style.backend.double(x, kernel, (self.size - 3, 1))
 
 
 class LatentDeconv(Linear):
@@ -75,11 +98,9 @@ class LatentDeconv(Linear):
 
     size: int = 4
 
-    @nn.compact
-    def __call__(self, z: jax.Array) -> jax.Array:
+    def product(self, z: jax.Array) -> jax.Array:
         kernel = make_kernel(self, self.style, (z.shape[-1], self.size, self.size, self.features))
-        x = matmul(z.astype(self.style.backend.dtype), kernel.reshape(len(kernel), -1))
-        return self.add_bias(x.reshape(z.shape[0], *kernel.shape[1:]))
+        return matmul(z, kernel.reshape(len(kernel), -1)).reshape(z.shape[0], *kernel.shape[1:])
 
 
 def class_rows(table: jax.Array, labels: jax.Array) -> jax.Array:

@@ -7,14 +7,25 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
+from circlegan_jax.layers.activations import activate
 from circlegan_jax.layers.attention import Attention
 from circlegan_jax.layers.backend import Backend
-from circlegan_jax.layers.blocks import MakeNorm, activate
+from circlegan_jax.layers.blocks import MakeNorm
 from circlegan_jax.layers.dropout import dropout
 from circlegan_jax.layers.kernels import Style
 from circlegan_jax.layers.linear import Embedding, class_rows
 from circlegan_jax.layers.norms import BatchNorm, ClassBatchNorm, LayerNorm, ModulatedBatchNorm
 from circlegan_jax.networks.specs import GeneratorSpec, NetworkSpec, TrunkSpec
+
+
+def interleave(real: jax.Array, fake: jax.Array) -> jax.Array:
+    """One batch, in which reals and fakes alternate. Unlike concatenation, this moves no image to another device."""
+    return jax.lax.collapse(jnp.stack([real, fake], axis=1), 0, 2)
+
+
+def deinterleave(batch: jax.Array) -> tuple[jax.Array, jax.Array]:
+    pairs = batch.reshape(-1, 2, *batch.shape[1:])
+    return pairs[:, 0], pairs[:, 1]
 
 
 class Network(nn.Module):
@@ -24,6 +35,10 @@ class Network(nn.Module):
     @property
     def style(self) -> Style:
         return Style(self.spec.kernel_norm, self.spec.init, self.backend)
+
+    @nn.nowrap
+    def make_norm(self, kind: type[nn.Module], **options: Any) -> MakeNorm:
+        return functools.partial(kind, self.spec.norm_epsilon, backend=self.backend, **options)
 
     @nn.nowrap
     def recomputable(self, block: type[nn.Module]) -> Any:
@@ -64,10 +79,10 @@ class Generator(Network):
     @property
     def norm(self) -> MakeNorm:
         if self.conditioning == "shared" or self.spec.hierarchical:
-            return functools.partial(ModulatedBatchNorm, self.spec.norm_epsilon, style=self.style.linear())
+            return self.make_norm(ModulatedBatchNorm, style=self.style.linear())
         if self.conditioning == "table":
-            return functools.partial(ClassBatchNorm, self.spec.norm_epsilon, num_classes=self.num_classes)
-        return functools.partial(BatchNorm, self.spec.norm_epsilon)
+            return self.make_norm(ClassBatchNorm, num_classes=self.num_classes)
+        return self.make_norm(BatchNorm)
 
     def condition(self, z: jax.Array, labels: jax.Array) -> tuple[jax.Array, list[jax.Array | None]]:
         """Divides z and the labels between the first layer and the norms."""
@@ -88,6 +103,7 @@ class Trunk(Network):
     """Maps images to float32 embeddings. `groups=2` says that reals and fakes alternate in the batch."""
 
     spec: TrunkSpec
+    fakes_only: bool = False  # Gradients are wanted only for the fakes among the images, as in G's update.
 
     def __call__(self, images: jax.Array, groups: int = 1) -> jax.Array:
         raise NotImplementedError
@@ -99,10 +115,10 @@ class Trunk(Network):
     @nn.nowrap
     def norm(self, groups: int) -> MakeNorm:
         if self.spec.norm == "batch":
-            return functools.partial(BatchNorm, self.spec.norm_epsilon, 1 if self.spec.joint_batch else groups)
+            return self.make_norm(BatchNorm, leak=self.spec.leak, groups=1 if self.spec.joint_batch else groups)
         if self.spec.norm == "layer":
-            return functools.partial(LayerNorm, self.spec.norm_epsilon)
-        return lambda name: lambda x: x
+            return self.make_norm(LayerNorm, leak=self.spec.leak)
+        return lambda name: functools.partial(activate, leak=self.spec.leak)
 
     @nn.nowrap
     def drop(self, x: jax.Array) -> jax.Array:

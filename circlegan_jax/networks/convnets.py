@@ -6,7 +6,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from circlegan_jax.layers.blocks import activate
+from circlegan_jax.layers.activations import activate
 from circlegan_jax.layers.kernels import Style
 from circlegan_jax.layers.linear import Conv3x3, Deconv, Dense, LatentDeconv, StridedConv
 from circlegan_jax.networks.base import Generator, Trunk
@@ -17,8 +17,8 @@ class DeconvGenerator(Generator):
         x = z
         for index, (width, condition) in enumerate(zip(self.spec.widths, conditions, strict=True)):
             layer, size = (Deconv, 4) if index else (LatentDeconv, self.first_size)
-            x = layer(width, self.style, size=size, name=f"block{index}")(x)
-            x = nn.relu(self.norm(name=f"norm{index}")(x, condition))
+            x = layer(width, self.style, size=size, cancelled=True, name=f"block{index}")(x)
+            x = self.norm(name=f"norm{index}")(x, condition)
             x = self.attend(x) if index else x
         return Deconv(self.channels, self.style.plain(), name="out_conv")(x)
 
@@ -28,9 +28,8 @@ class DeconvTrunk(Trunk):
     def __call__(self, images: jax.Array, groups: int = 1) -> jax.Array:
         x = images
         for index, width in enumerate(self.spec.widths):
-            x = StridedConv(width, self.style, name=f"block{index}")(x)
-            x = self.norm(groups)(name=f"norm{index}")(x)
-            x = self.attend(self.drop(activate(x, self.spec.leak)))
+            x = StridedConv(width, self.style, cancelled=self.spec.norm == "batch", name=f"block{index}")(x)
+            x = self.attend(self.drop(self.norm(groups)(name=f"norm{index}")(x)))
         return x.reshape(len(x), -1).astype(jnp.float32)  # so the head's dense layer is the last, unpadded conv
 
     @property
@@ -47,10 +46,10 @@ class AMGANGenerator(Generator):
         first, *widths = self.spec.widths
         x = Dense(self.first_size**2 * first, self.style, self.use_bias, name="dense")(z)
         x = x.reshape(-1, self.first_size, self.first_size, first)
-        x = activate(self.norm(name="dense_norm")(x, conditions[0]), self.leak)
+        x = self.norm(leak=self.leak, name="dense_norm")(x, conditions[0])
         for index, (width, condition) in enumerate(zip(widths, conditions, strict=True)):
-            x = Deconv(width, self.style, self.use_bias, self.kernel_size, name=f"block{index}")(x)
-            x = self.attend(activate(self.norm(name=f"norm{index}")(x, condition), self.leak))
+            x = Deconv(width, self.style, self.use_bias, self.kernel_size, cancelled=True, name=f"block{index}")(x)
+            x = self.attend(self.norm(leak=self.leak, name=f"norm{index}")(x, condition))
         return Conv3x3(self.channels, self.style, self.use_bias, name="out_conv")(x)
 
 
@@ -63,9 +62,8 @@ class AMGANTrunk(Trunk):
         x = Conv3x3(self.spec.widths[0], self.style, name="block0")((images + noise()) * (1 + noise()))
         x = self.drop(activate(x, self.spec.leak))
         for index, width in enumerate(self.spec.widths[1:], start=1):
-            x = StridedConv(width, self.style, size=3, name=f"block{index}")(x)
-            x = self.norm(groups)(name=f"norm{index}")(x)
-            x = self.attend(self.drop(activate(x, self.spec.leak)))
+            x = StridedConv(width, self.style, size=3, cancelled=self.spec.norm == "batch", name=f"block{index}")(x)
+            x = self.attend(self.drop(self.norm(groups)(name=f"norm{index}")(x)))
         return self.drop(4 * self.pool(x))
 
 
@@ -80,7 +78,7 @@ class SphereGANTrunk(Trunk):
     def __call__(self, images: jax.Array, groups: int = 1) -> jax.Array:
         def layer(conv: type[Conv3x3 | StridedConv], x: jax.Array, width: int, name: str) -> jax.Array:
             x = conv(width, self.style, use_bias=False, name=name)(x)
-            return self.drop(activate(self.norm(groups)(name=f"{name}_norm")(x), self.spec.leak))
+            return self.drop(self.norm(groups)(name=f"{name}_norm")(x))
 
         x = images
         for index, width in enumerate(self.spec.widths):

@@ -6,7 +6,7 @@ import jax
 from circlegan_jax.layers.blocks import DownBlock, FirstBlock, UpBlock
 from circlegan_jax.layers.linear import Conv3x3, Dense
 from circlegan_jax.layers.norms import BatchNorm
-from circlegan_jax.networks.base import Generator, Trunk
+from circlegan_jax.networks.base import Generator, Trunk, deinterleave, interleave
 
 
 class ResNetGenerator(Generator):
@@ -15,9 +15,11 @@ class ResNetGenerator(Generator):
         x = Dense(self.first_size**2 * first, self.style.linear(), name="dense")(z)
         x = x.reshape(-1, self.first_size, self.first_size, first)
         for index, (width, condition) in enumerate(zip(widths, conditions, strict=True)):
-            x = self.recomputable(UpBlock)(width, self.style, self.norm, name=f"block{index}")(x, condition)
-            x = self.attend(x)
-        x = nn.relu(BatchNorm(self.spec.norm_epsilon, name="out_norm")(x))
+            # The skips carry a constant on as a constant, as far as the last norm. Attention does not.
+            cancelled = all(size < 2 * x.shape[1] for size in self.spec.attention)
+            block = self.recomputable(UpBlock)(width, self.style, self.norm, cancelled, name=f"block{index}")
+            x = self.attend(block(x, condition))
+        x = self.make_norm(BatchNorm)(name="out_norm")(x)
         return Conv3x3(self.channels, self.style.linear(), name="out_conv")(x)
 
 
@@ -25,7 +27,12 @@ class ResNetTrunk(Trunk):
     @nn.compact
     def __call__(self, images: jax.Array, groups: int = 1) -> jax.Array:
         spec = self.spec
-        x = self.recomputable(FirstBlock)(spec.widths[0], self.style, spec.leak, name="block0")(images)
+        first = self.recomputable(FirstBlock)(spec.widths[0], self.style, spec.leak, name="block0")
+        if self.fakes_only and groups == 2:  # No norm ties the reals to the fakes yet, so they skip the way back.
+            real, fake = deinterleave(images)
+            x = interleave(first(jax.lax.stop_gradient(real)), first(fake))
+        else:
+            x = first(images)
         x = self.attend(self.drop(x))
         for index, width in enumerate(spec.widths[1:], start=1):
             halves = index < spec.halvings
@@ -34,7 +41,6 @@ class ResNetTrunk(Trunk):
                 hidden=width if spec.hidden_width == "output" else x.shape[-1],
                 style=self.style,
                 norm=self.norm(groups),
-                leak=spec.leak,
                 resample="down" if halves else "same",
                 identity_skip=spec.identity_skip,
                 name=f"block{index}",

@@ -15,7 +15,7 @@ from circlegan_jax.methods import Terms, Verdict
 from circlegan_jax.methods.augment import augment
 from circlegan_jax.methods.penalties import gradient_penalty, orthogonal_penalty
 from circlegan_jax.networks import GENERATORS, TRUNKS
-from circlegan_jax.networks.base import Generator, Trunk
+from circlegan_jax.networks.base import Generator, Trunk, deinterleave, interleave
 from circlegan_jax.settings import Settings
 
 Variables = dict[str, Any]  # "params", and "spectral" for the vectors of spectral norm
@@ -49,14 +49,9 @@ class Discriminator(nn.Module):
         return self.head(embeddings, labels).replace(logits=logits, labels=labels)
 
 
-def interleave(real: jax.Array, fake: jax.Array) -> jax.Array:
-    """One batch, in which reals and fakes alternate. Unlike concatenation, this moves no image to another device."""
-    return jax.lax.collapse(jnp.stack([real, fake], axis=1), 0, 2)
-
-
 def separate(verdict: Verdict) -> tuple[Verdict, Verdict]:
     def part(index: int) -> Verdict:
-        return jax.tree.map(lambda x: x.reshape(-1, 2, *x.shape[1:])[:, index] if x.ndim else x, verdict)
+        return jax.tree.map(lambda x: deinterleave(x)[index] if x.ndim else x, verdict)
 
     return part(0), part(1)
 
@@ -94,14 +89,16 @@ class GAN:
         d = self.discriminator.init({"params": d_key, "dropout": d_key}, images, labels, mutable=kept)
         return {"spectral": {}, **g}, {"spectral": {}, **d}
 
-    def judge(self, d: Variables, inputs: Inputs, fake: jax.Array) -> tuple[Verdict | None, Verdict, Variables]:
-        """D's verdicts on the reals and the fakes, from one pass, and its next spectral vectors."""
+    def judge(
+        self, d: Variables, inputs: Inputs, fake: jax.Array, for_g: bool = False
+    ) -> tuple[Verdict | None, Verdict, Variables]:
+        """D's verdicts on the reals and the fakes, from one pass, and its next spectral vectors, unless it is for G."""
         images, labels, groups = fake, inputs.fake_labels, 1
         if inputs.real is not None and inputs.real_labels is not None:
             images, labels, groups = interleave(inputs.real, fake), interleave(inputs.real_labels, labels), 2
-        verdict, updated = self._apply_discriminator(d, images, labels, inputs.key, groups)
+        verdict, updated = self._apply_discriminator(d, images, labels, inputs.key, groups, for_g)
         on_real, on_fake = separate(verdict) if groups == 2 else (None, verdict)
-        return on_real, on_fake, updated["spectral"]
+        return on_real, on_fake, updated.get("spectral", {})
 
     def discriminator_objective(self, d: Variables, g: Variables, inputs: Inputs) -> tuple[jax.Array, Outcome]:
         """What a D update minimises: L_D, and the head's side losses."""
@@ -126,7 +123,7 @@ class GAN:
 
     def generator_objective(self, g: Variables, d: Variables, inputs: Inputs) -> tuple[jax.Array, Outcome]:
         fake, updated = self.generator.apply(g, inputs.z, inputs.fake_labels, mutable=["spectral"])
-        on_real, on_fake, _ = self.judge(d, inputs, fake)
+        on_real, on_fake, _ = self.judge(d, inputs, fake, for_g=True)
         terms = self.settings.loss.generator(on_real, on_fake)
         if weight := self.settings.generator.orthogonal_penalty:
             terms["orthogonal"] = weight * orthogonal_penalty(g["params"])
@@ -134,11 +131,13 @@ class GAN:
         return metrics["loss_g"], Outcome(updated["spectral"], metrics)
 
     def _apply_discriminator(
-        self, d: Variables, images: jax.Array, labels: jax.Array, key: jax.Array, groups: int = 1
+        self, d: Variables, images: jax.Array, labels: jax.Array, key: jax.Array, groups: int = 1, for_g: bool = False
     ) -> Any:
         images = augment(jax.random.fold_in(key, 0), images, self.settings.augment)
         rngs = {"dropout": jax.random.fold_in(key, 1)}
-        return self.discriminator.apply(d, images, labels, groups, rngs=rngs, mutable=["spectral"])
+        network = self.discriminator
+        network = network.clone(trunk=network.trunk.clone(fakes_only=for_g))
+        return network.apply(d, images, labels, groups, rngs=rngs, mutable=[] if for_g else ["spectral"])
 
     def _freeze(self, d: Variables) -> Variables:
         def frozen(name: str) -> bool:

@@ -2,8 +2,8 @@
 
 import collections
 import contextlib
+import functools
 import shlex
-from collections.abc import Generator
 
 import jax
 from ml_collections import ConfigDict
@@ -11,16 +11,17 @@ from ml_collections import ConfigDict
 from circlegan_jax import files, runtime
 from circlegan_jax import mesh as meshes
 from circlegan_jax.console import program, progress, say
-from circlegan_jax.data.stream import Stream
 from circlegan_jax.errors import naming_memory_limits
 from circlegan_jax.settings import Settings
-from circlegan_jax.training import overview
+from circlegan_jax.training import feeding, overview
 from circlegan_jax.training.recorder import Recorder
 from circlegan_jax.training.run import Run, claim
 from circlegan_jax.training.scorer import Scorer
 from circlegan_jax.training.signals import StopRequests
-from circlegan_jax.training.step import Batches, Controls, TrainStep, batches_per_step
+from circlegan_jax.training.step import Controls, TrainStep
 from circlegan_jax.training.tally import Tally
+
+MOST_QUEUED = 2  # dispatches that an accelerator has yet to finish
 
 
 def train(config: ConfigDict, workdir: files.PathLike) -> None:
@@ -56,11 +57,13 @@ def _train(run: Run) -> tuple[int, int]:
     say(overview.summary(run.gan, run.mesh))
     state = run.starting_state()
     say("Compiling the step...")
-    train_step = TrainStep(run.gan, run.mesh)
-    compiled = train_step.compile()
+    train_step, size = TrainStep(run.gan, run.mesh), feeding.steps_per_dispatch(run.gan, run.mesh.size)
+    state, compiled = train_step.pack(state), functools.cache(train_step.compile)
+    compiled(len(next(feeding.spans(first, settings.steps, size))))  # Until here, a signal has nothing to save.
     tally = Tally.empty(train_step.metric_shapes, run.resumed.meta["tally"] if run.resumed else None)
     tally, controls = meshes.place((tally, Controls.of(settings)), meshes.replicated(run.mesh))
     queued: collections.deque[Tally] = collections.deque()
+    most_queued = 0 if run.gan.backend.platform == "cpu" else MOST_QUEUED
 
     def score_if_due(step: int) -> None:
         if scorer.is_due(step):
@@ -71,36 +74,24 @@ def _train(run: Run) -> tuple[int, int]:
     step = first
     with (
         StopRequests() as stops,
-        contextlib.closing(Recorder(run)) as recorder,
-        contextlib.closing(device_batches(run)) as stream,
+        contextlib.closing(Recorder(run, train_step.unpack)) as recorder,
+        contextlib.closing(feeding.device_batches(run.gan, run.mesh, run.dataset, first, size)) as stream,
         progress(None, "Training", initial=first, total=settings.steps, unit="step") as bar,
     ):
         score_if_due(first)
-        for step, batches in enumerate(stream, first + 1):
-            state, tally = compiled(state, tally, batches, controls)
+        for dispatch, (span, batches) in enumerate(stream, 1):
+            state, tally = compiled(len(span))(state, tally, batches, controls)
             queued.append(tally)
-            if len(queued) > run.gan.backend.steps_ahead:
-                jax.block_until_ready(queued.popleft())  # Later steps are queued, so the device never waits for this.
-            stopping = stops.at(step)
+            if len(queued) > most_queued:
+                jax.block_until_ready(queued.popleft())  # Later ones are queued, so the device never waits for this.
+            step, stopping = span.stop, stops.at(dispatch)
             tally = recorder.after_step(step, state, tally, stopping)
             if recorder.logged_step == step:
                 bar.set_postfix(
                     {name: f"{recorder.latest_row[name]:.3f}" for name in ("loss_d", "loss_g")}, refresh=False
                 )
-            bar.update()
+            bar.update(len(span))
             if stopping:
                 break
             score_if_due(step)
     return step, stops.received
-
-
-def device_batches(run: Run) -> Generator[Batches, None, None]:
-    """The host runs ahead of the device, so each transfer, of uint8, overlaps an earlier step."""
-    settings, sharding = run.settings, meshes.split(run.mesh, 1)
-    processes = jax.process_index(), jax.process_count()
-    stream = Stream(run.dataset, settings.seed, settings.batch_size, batches_per_step(run.gan), *processes)
-    with contextlib.closing(stream.batches(run.first_step, settings.steps)) as batches:
-        for images, labels in batches:
-            yield jax.make_array_from_process_local_data(
-                sharding, (images, labels if settings.conditional else 0 * labels)
-            )

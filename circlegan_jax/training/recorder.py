@@ -3,6 +3,7 @@
 import contextlib
 import json
 import time
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -33,7 +34,8 @@ def _finite_leaves(tree: Any) -> jax.Array:
 
 
 class Recorder:
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: Run, unpack: Callable[[State], State]) -> None:
+        self.unpack = unpack
         self.run, self.settings, self.config = run, run.settings, run.settings.to_dict()
         self.latest_row: dict[str, float] = {}
         self.resources = contextlib.ExitStack()
@@ -65,7 +67,10 @@ class Recorder:
         self.checkpoints.check()
         if failure := sums.first_failure():
             raise self._diverged(*failure)
-        standing = self._standing(step, state) if drawing or saving else {}
+        standing = {}
+        if drawing or saving:
+            state = self.unpack(state)
+            standing = self._standing(step, state)
         if standing and self.logs:
             counts = {name: values.tolist() for name, values in sums.histograms.items()}
             files.write_bytes(self.run.workdir / "histograms.json", json.dumps({"step": step, **counts}).encode())

@@ -13,7 +13,7 @@ from circlegan_jax.settings import Settings
 # The data is compared by its content, not by the fields that say where it is.
 HARMLESS = (
     *("steps", "*_every", "checkpoint_minutes", "keep_*", "*_from", "precision", "remat", "shard_optimizer"),
-    *("data.source", "data.split", "data.data_dir", "evaluation.*"),
+    *("data.source", "data.split", "data.data_dir", "evaluation.*", "steps_per_dispatch"),
 )
 # These change the training, but not the shape of the state.
 BRANCHABLE = (

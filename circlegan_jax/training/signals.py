@@ -32,11 +32,11 @@ class StopRequests:
             signal.signal(number, handler)
         return kind is Stopped
 
-    def at(self, step: int) -> bool:
-        """Whether to stop here. Every process must ask at every step."""
+    def at(self, dispatch: int) -> bool:
+        """Whether to stop here. Every process must ask after every dispatch, and count them one by one."""
         if not self.distributed:
             return bool(self.received)
-        agreed = multihost_utils.reached_preemption_sync_point(step)
+        agreed = multihost_utils.reached_preemption_sync_point(dispatch)
         if agreed:
             self.received = self.received or signal.SIGTERM
         return agreed

@@ -10,12 +10,13 @@ import optax
 
 from circlegan_jax import mesh as meshes
 from circlegan_jax.training.gan import GAN, Variables
+from circlegan_jax.training.packing import Layout, packed_like, unpacked
 
 
 @flax.struct.dataclass
 class Player:
-    params: Variables
-    spectral: Variables
+    params: Any  # Variables, or in the step, Packed
+    spectral: Any
     adam: optax.ScaleByAdamState
 
     @classmethod
@@ -24,7 +25,12 @@ class Player:
 
     @property
     def variables(self) -> Variables:
-        return {"params": self.params, "spectral": self.spectral}
+        return unpacked({"params": self.params, "spectral": self.spectral})
+
+    def packed(self, in_rows: bool) -> "Player":
+        pack = Layout.of(self.params, in_rows).pack
+        adam = self.adam._replace(mu=pack(self.adam.mu), nu=pack(self.adam.nu))
+        return Player(pack(self.params), Layout.of(self.spectral, False).pack(self.spectral), adam)
 
 
 @flax.struct.dataclass
@@ -32,11 +38,16 @@ class State:
     step: jax.Array  # iterations done
     generator: Player
     discriminator: Player  # with the head's variables, such as CircleGAN's centres and pivots
-    average: Variables  # of G's params
+    average: Any  # of G's params
 
     @classmethod
     def create(cls, g: Variables, d: Variables) -> "State":
         return cls(jnp.zeros((), jnp.int32), Player.create(g), Player.create(d), g["params"])
+
+    def packed(self, in_rows: bool) -> "State":
+        """As the step holds it. `packing.unpacked` undoes this."""
+        g, d = self.generator.packed(in_rows), self.discriminator.packed(in_rows)
+        return State(self.step, g, d, packed_like(g.params, self.average))
 
 
 def _fresh_state(gan: GAN, seed: jax.Array) -> State:
@@ -46,7 +57,11 @@ def _fresh_state(gan: GAN, seed: jax.Array) -> State:
 @functools.cache
 def abstract_state(gan: GAN, mesh: meshes.AnyMesh) -> State:
     """The state's shapes and shardings, with nothing allocated."""
-    shapes = jax.eval_shape(functools.partial(_fresh_state, gan), jnp.uint32(0))
+    return laid_out(jax.eval_shape(functools.partial(_fresh_state, gan), jnp.uint32(0)), gan, mesh)
+
+
+def laid_out(shapes: State, gan: GAN, mesh: meshes.AnyMesh) -> State:
+    """Gives a state's shapes, packed or not, their shardings."""
 
     def placed(path: tuple[Any, ...], leaf: jax.ShapeDtypeStruct) -> jax.ShapeDtypeStruct:
         sharded = gan.settings.shard_optimizer and jax.tree_util.GetAttrKey("adam") in path

@@ -15,7 +15,8 @@ from circlegan_jax import mesh as meshes
 from circlegan_jax.methods import Terms
 from circlegan_jax.settings import AdamSettings, Settings
 from circlegan_jax.training.gan import GAN, Inputs, Outcome, Variables
-from circlegan_jax.training.state import Player, State, abstract_state, shardings_of
+from circlegan_jax.training.packing import packed_like, unpacked
+from circlegan_jax.training.state import Player, State, abstract_state, laid_out, shardings_of
 from circlegan_jax.training.tally import Tally
 
 Batches = tuple[jax.Array, jax.Array]  # uint8 images (batches, batch_size, h, w, c), and their labels
@@ -77,7 +78,15 @@ def gradients(objective: Objective, player: Player, rival: Player, inputs: Input
     def of_params(params: Variables) -> tuple[jax.Array, Outcome]:
         return objective(player.variables | {"params": params}, rival.variables, inputs)
 
-    return jax.grad(of_params, has_aux=True)(player.params)
+    return jax.grad(of_params, has_aux=True)(player.variables["params"])
+
+
+def _scan(function: Callable[[Any, Any], tuple[Any, Any]], carried: Any, rows: Any, unroll: bool = False) -> Any:
+    """`jax.lax.scan`, with no loop for a single row, since XLA optimises less inside one."""
+    if len(jax.tree.leaves(rows)[0]) > 1:
+        return jax.lax.scan(function, carried, rows, unroll=unroll)
+    carried, outputs = function(carried, jax.tree.map(lambda x: x[0], rows))
+    return carried, jax.tree.map(lambda x: x[None], outputs)
 
 
 def _descend(
@@ -94,9 +103,10 @@ def _descend(
         return tree if mesh is None else jax.lax.with_sharding_constraint(tree, meshes.replicated(mesh))
 
     grads, outcome = gradients(objective, player, rival, inputs)
-    directions, moments = optax.scale_by_adam(adam.beta1, adam.beta2, adam.epsilon).update(whole(grads), player.adam)
+    grads = whole(packed_like(player.params, whole(grads)))
+    directions, moments = optax.scale_by_adam(adam.beta1, adam.beta2, adam.epsilon).update(grads, player.adam)
     params = jax.tree.map(lambda param, direction: param - rate * direction, player.params, whole(directions))
-    return Player(params, outcome.spectral, moments), outcome.metrics
+    return Player(params, packed_like(player.spectral, outcome.spectral), moments), outcome.metrics
 
 
 def update(
@@ -116,11 +126,8 @@ def update(
     def update_d(player: Player, inputs: Inputs) -> tuple[Player, Terms]:
         return _descend(gan.discriminator_objective, player, state.generator, inputs, d, rate_d, mesh)
 
-    if d.updates == 1:  # XLA optimises less inside a loop, even one of a single turn.
-        discriminator, d_metrics = update_d(state.discriminator, jax.tree.map(lambda x: x[0], for_d))
-    else:
-        discriminator, d_metrics = jax.lax.scan(update_d, state.discriminator, for_d, unroll=unroll)
-        d_metrics = jax.tree.map(lambda values: values.mean(0), d_metrics)
+    discriminator, d_metrics = _scan(update_d, state.discriminator, for_d, unroll)
+    d_metrics = jax.tree.map(lambda values: values.mean(0), d_metrics)
     generator, g_metrics = _descend(gan.generator_objective, state.generator, discriminator, for_g, g, rate_g, mesh)
 
     # Until the decay reaches its ceiling, the average spans about the last tenth of the run.
@@ -128,13 +135,16 @@ def update(
     average = jax.tree.map(lambda old, new: old + (1 - decay) * (new - old), state.average, generator.params)
 
     metrics = d_metrics | g_metrics | {"rate_g": rate_g, "rate_d": rate_d}
-    for network, layers in (("g", generator.params), ("d", discriminator.params["trunk"])):
+    for network, layers in (("g", unpacked(generator.params)), ("d", unpacked(discriminator.params)["trunk"])):
         metrics |= {f"gamma_{network}_{name}": layer["gamma"] for name, layer in layers.items() if "gamma" in layer}
     return State(state.step + 1, generator, discriminator, average), metrics
 
 
 class TrainStep:
-    """The one jitted, donating function that trains: `(state, tally, batches, controls) -> (state, tally)`."""
+    """The one jitted, donating function that trains: `(state, tally, batches, controls) -> (state, tally)`.
+
+    A call runs an iteration for each row of the batches' first axis. It takes the state as `pack` gives it.
+    """
 
     def __init__(self, gan: GAN, mesh: meshes.AnyMesh, unroll: bool = False) -> None:
         # An inner jit lets the shape inference below and the real call share one trace.
@@ -144,28 +154,40 @@ class TrainStep:
             return update(gan, state, *draw(gan, mesh, key, batches), controls, mesh, unroll)
 
         def train_step(state: State, tally: Tally, batches: Batches, controls: Controls) -> tuple[State, Tally]:
-            state, metrics = iterate(state, batches, controls)
-            return state, tally.add(metrics, state.step)
+            def one(carried: tuple[State, Tally], batches: Batches) -> tuple[tuple[State, Tally], None]:
+                state, metrics = iterate(carried[0], batches, controls)
+                return (state, carried[1].add(metrics, state.step)), None
+
+            return _scan(one, (state, tally), batches)[0]
 
         def abstract(tree: Any) -> Any:
             return jax.tree.map(
                 lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=meshes.replicated(mesh)), tree
             )
 
-        data, rows = gan.settings.data, (batches_per_step(gan), gan.settings.batch_size)
-        batches = (
-            jax.ShapeDtypeStruct(
-                (*rows, data.image_size, data.image_size, data.channels), jnp.uint8, sharding=meshes.split(mesh, 1)
-            ),
-            jax.ShapeDtypeStruct(rows, jnp.int32, sharding=meshes.split(mesh, 1)),
-        )
-        state, controls = abstract_state(gan, mesh), abstract(Controls.of(gan.settings))
-        self.metric_shapes = {name: x.shape for name, x in iterate.eval_shape(state, batches, controls)[1].items()}
-        self.arguments = (state, abstract(Tally.empty(self.metric_shapes)), batches, controls)
+        def abstract_batches(*leading: int) -> Any:
+            data, rows = gan.settings.data, (*leading, batches_per_step(gan), gan.settings.batch_size)
+            image, sharding = (data.image_size, data.image_size, data.channels), meshes.split(mesh, len(rows) - 1)
+            shapes = ((*rows, *image), jnp.uint8), (rows, jnp.int32)
+            return tuple(jax.ShapeDtypeStruct(*shape, sharding=sharding) for shape in shapes)
+
+        def packed(state: State) -> State:
+            return state.packed(in_rows=gan.backend.cudnn)
+
+        plain, controls = abstract_state(gan, mesh), abstract(Controls.of(gan.settings))
+        state = laid_out(jax.eval_shape(packed, plain), gan, mesh)
+        metrics = iterate.eval_shape(state, abstract_batches(), controls)[1]
+        self.metric_shapes = {name: x.shape for name, x in metrics.items()}
+        self.arguments = (state, abstract(Tally.empty(self.metric_shapes)), abstract_batches(1), controls)
         self.jitted = jax.jit(train_step, out_shardings=shardings_of(self.arguments[:2]), donate_argnums=0)
+        self.options, once = gan.backend.step_options, gan.backend.run_once_options
+        self.pack = jax.jit(packed, out_shardings=shardings_of(state), compiler_options=once)
+        self.unpack = jax.jit(unpacked, out_shardings=shardings_of(plain), compiler_options=once)
 
-    def lower(self) -> jax.stages.Lowered:
-        return self.jitted.lower(*self.arguments)
+    def lower(self, iterations: int = 1) -> jax.stages.Lowered:
+        state, tally, batches, controls = self.arguments
+        batches = tuple(x.update(shape=(iterations, *x.shape[1:])) for x in batches)
+        return self.jitted.lower(state, tally, batches, controls)
 
-    def compile(self) -> jax.stages.Compiled:
-        return self.lower().compile()
+    def compile(self, iterations: int = 1) -> jax.stages.Compiled:
+        return self.lower(iterations).compile(self.options)
