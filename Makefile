@@ -1,4 +1,4 @@
-# `make quickstart` and `make test` need only Python 3.11 or later. EXTRAS takes any of: cuda tpu gcs tfds.
+# `make quickstart` and `make test` need only Python 3.11 or later. EXTRAS takes any of: cuda cuda12 tpu gcs tfds.
 PYTHON ?= python3
 EXTRAS ?=
 VENV ?= .venv
@@ -29,6 +29,7 @@ test-peers: peers
 setup: $(UV)
 	UV_PROJECT_ENVIRONMENT=$(VENV) $(UV) sync --quiet --frozen --inexact --compile-bytecode --python $(PYTHON) $(EXTRAS:%=--extra %)
 	$(if $(filter cuda,$(EXTRAS)),$(UV) pip install --no-config --python $(VENV) 'jax[cuda13]')
+	$(if $(filter cuda12,$(EXTRAS)),$(UV) pip install --no-config --python $(VENV) 'jax[cuda12]')
 	$(if $(filter tpu,$(EXTRAS)),$(UV) pip install --no-config --python $(VENV) 'jax[tpu]')
 
 # PyTorch gets an environment of its own, since its CUDA libraries would displace JAX's.

@@ -5,7 +5,6 @@
 It compiles the accelerators' form of the step for simulated devices, and runs nothing.
 """
 
-import math
 import re
 import sys
 from typing import Any, NamedTuple
@@ -15,6 +14,7 @@ import jax.numpy as jnp
 from circlegan_jax import mesh as meshes
 from circlegan_jax.config import load_settings
 from circlegan_jax.layers.backend import Backend
+from circlegan_jax.training.counts import arrays_in
 from circlegan_jax.training.gan import GAN
 from circlegan_jax.training.step import TrainStep
 
@@ -30,10 +30,7 @@ def collectives(hlo: str) -> dict[str, Traffic]:
     """By kind. One inside a loop counts once."""
     found: dict[str, Traffic] = {}
     for result, kind in re.findall(rf"^\s*(?:ROOT )?\S+ = (.*?) ({KINDS})(?:-start)?\(", hlo, re.MULTILINE):
-        arrays = re.findall(r"[a-z]+(\d*)\[([\d,]*)\]", result)
-        size = sum(
-            int(bits or 8) // 8 * math.prod(int(side) for side in shape.split(",") if side) for bits, shape in arrays
-        )
+        size = int(sum(array.item_bytes * array.size for array in arrays_in(result)))
         before = found.get(kind, Traffic())
         found[kind] = Traffic(before.calls + 1, before.bytes + size)
     return found

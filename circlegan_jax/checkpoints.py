@@ -26,8 +26,7 @@ State = TypeVar("State")
 
 def kept_steps(workdir: epath.Path) -> list[int]:
     """On a disk, a save gets its plain number by a rename. A bucket has none, so there Orbax leaves a marker."""
-    folder = workdir / "checkpoints"
-    numbered = [path for path in folder.iterdir() if path.name.isdecimal()] if folder.is_dir() else []
+    numbered = [path for path in files.children(workdir / "checkpoints") if path.name.isdecimal()]
     return sorted(
         int(path.name) for path in numbered if not files.in_bucket(path) or (path / "commit_success.txt").exists()
     )

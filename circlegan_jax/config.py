@@ -3,7 +3,6 @@
 import ast
 import contextlib
 import inspect
-import pathlib
 import runpy
 import traceback
 from collections.abc import Iterable, Mapping
@@ -13,11 +12,10 @@ from flax import traverse_util
 from ml_collections import ConfigDict
 
 from circlegan_jax import files
-from circlegan_jax.errors import UserError, listing, suggestion
+from circlegan_jax.config_files import find_config
+from circlegan_jax.errors import UserError, listing
+from circlegan_jax.fields import check_known
 from circlegan_jax.settings import METHOD_SECTIONS, Settings
-
-_PACKAGE = pathlib.Path(__file__).parent
-SHIPPED = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
 
 # source, split, pixels, classes
 DATA_SETS = {
@@ -49,24 +47,9 @@ def paper_config(data: str) -> ConfigDict:
     return config
 
 
-def shipped_configs() -> list[str]:
-    return sorted(path.stem for path in SHIPPED.glob("*.py"))
-
-
-def split_argument(name: str) -> tuple[str, str]:
-    """`sngan_cifar10:stl10` passes `stl10` to the file's get_config."""
-    path, colon, argument = name.rpartition(":")
-    return (path, argument) if colon and argument.isidentifier() else (name, "")
-
-
 def load_config(name: files.PathLike, overrides: Mapping[str, Any] | None = None) -> ConfigDict:
     """A shipped config by name, a Python file, or a run's config.json, with `{"data.source": ...}` overrides."""
-    name, argument = split_argument(str(name))
-    path = SHIPPED / f"{name}.py" if name in shipped_configs() else files.resolve(name)
-    if not path.is_file():
-        known = shipped_configs()
-        hint = suggestion(pathlib.Path(name).stem, known)
-        raise UserError(f"There is no config {name}.{hint}\nGive a file, or one of {listing(known, len(known))}.")
+    path, argument = find_config(name)
     config = _config_dict(files.read_json(path)) if path.suffix == ".json" else _run_file(str(path), argument)
     return overridden(config, overrides or {})
 
@@ -90,10 +73,7 @@ def overridden(config: ConfigDict, overrides: Mapping[str, Any]) -> ConfigDict:
             values[section] = {"name": name}
     flat = traverse_util.flatten_dict(Settings.from_dict(values).to_dict(), sep=".")
     for field, value in overrides.items():
-        if field not in flat:
-            inside = [name for name in flat if name.startswith(f"{field}.")]
-            hint = f" Set one of {listing(inside)}." if inside else suggestion(field, flat)
-            raise UserError(f"The config has no field {field}.{hint}")
+        check_known(field, flat)
         flat[field] = _parse(value, like=flat[field]) if isinstance(value, str) else value
     return as_config(Settings.from_dict(traverse_util.unflatten_dict(flat, sep=".")))
 

@@ -14,6 +14,10 @@ class Diverged(UserError):
     """Training turned non-finite."""
 
 
+class Passing(UserError):
+    """A failure that the same command may not meet again, such as a save that timed out."""
+
+
 @contextlib.contextmanager
 def naming_memory_limits(remedy: str) -> Iterator[None]:
     try:

@@ -2,8 +2,10 @@
 
 import contextlib
 import json
+import math
 import os
 import pathlib
+import re
 import shutil
 import tempfile
 import uuid
@@ -23,7 +25,51 @@ def in_bucket(path: PathLike) -> bool:
 
 def resolve(path: PathLike) -> epath.Path:
     """An absolute path, with `~` expanded."""
-    return epath.Path(path if in_bucket(path) else pathlib.Path(path).expanduser().resolve())
+    if not in_bucket(path):
+        return epath.Path(pathlib.Path(path).expanduser().resolve())
+    import fsspec  # Only buckets pay for its import.
+
+    # gcsfs would keep each listing for good, and never see what another machine has written since.
+    fsspec.config.conf.setdefault("gcs", {}).setdefault("use_listings_cache", False)
+    return epath.Path(path)
+
+
+def children(folder: epath.Path) -> list[epath.Path]:
+    """Empty if there is no such folder. A bucket lists a folder's placeholder object as a child of its own name."""
+    listed = set(folder.iterdir()) if folder.is_dir() else set()
+    return sorted(path for path in listed if path.name != folder.name or path.exists())
+
+
+def files_below(path: epath.Path) -> dict[str, tuple[int, str]]:
+    """Each file's size and time of writing, by its name below `path`, from one listing. A file's own name is ""."""
+    import fsspec
+
+    system, root = fsspec.url_to_fs(str(resolve(path)))
+    found = sorted(system.find(root, detail=True).items())
+    return {
+        name.removeprefix(root).lstrip("/"): (
+            system.size(name) if facts.get("islink") else facts["size"],
+            str(facts.get("mtime")),
+        )
+        for name, facts in found
+        if not name.endswith("/") and facts["type"] != "directory"
+    }
+
+
+def room(folder: PathLike) -> float:
+    """The free bytes where `folder` is, or would be."""
+    if in_bucket(folder):
+        return math.inf
+    path = pathlib.Path(folder)
+    return shutil.disk_usage(next(place for place in (path, *path.parents) if place.exists())).free
+
+
+def check_room(folder: PathLike, needed: int, what: str) -> None:
+    if needed > (free := room(folder)):
+        raise UserError(
+            f"{what} need {needed / 1e9:.1f} GB, and the disk of {folder} has {free / 1e9:.1f} GB free. Free some, or "
+            "use a larger disk: CIRCLEGAN_CACHE moves the cache, and `circlegan prepare --out=DIR` writes anywhere."
+        )
 
 
 def cache_dir(kind: str) -> pathlib.Path:
@@ -35,7 +81,7 @@ def cache_dir(kind: str) -> pathlib.Path:
 
 
 def require_empty(folder: epath.Path) -> None:
-    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+    if folder.exists() and (not folder.is_dir() or children(folder)):
         raise UserError(f"{folder} exists and is not empty. Remove it, or choose another --out.")
 
 
@@ -60,6 +106,11 @@ def replacing(path: PathLike) -> Iterator[Any]:
         draft.replace(target)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def is_draft(path: pathlib.PurePath) -> bool:
+    """Whether it is what `replacing` leaves when its process is killed."""
+    return bool(re.fullmatch(r"\.[0-9a-f]{32}\.partial", path.name))
 
 
 def write_bytes(path: PathLike, content: bytes) -> None:

@@ -6,8 +6,8 @@ from typing import Any
 from circlegan_jax import exports, files, runtime, schema
 from circlegan_jax.checkpoints import Checkpoint
 from circlegan_jax.errors import UserError
+from circlegan_jax.fields import Weights
 from circlegan_jax.sampling import Model
-from circlegan_jax.settings import Weights
 
 
 def load(path: files.PathLike, step: int | str | None = None, weights: Weights | None = None) -> Model:

@@ -15,10 +15,10 @@ from circlegan_jax import schema
 from circlegan_jax.data.classes import Classes, class_indices, readable
 from circlegan_jax.data.dataset import Dataset
 from circlegan_jax.errors import UserError
+from circlegan_jax.fields import GeneratorSettings
 from circlegan_jax.layers.backend import Backend
 from circlegan_jax.networks import GENERATORS
 from circlegan_jax.networks.base import Generator
-from circlegan_jax.settings import GeneratorSettings
 
 STANDING_BATCHES = 8
 # Each device always draws this many images at a time. Another shape could round otherwise, and change image i.

@@ -40,9 +40,20 @@ need_bucket_workdir() {
   [[ " $* " == *" --workdir"[=\ ]gs://* ]] || fail "give --workdir=gs://BUCKET/RUN, which all hosts share and which outlives them."
 }
 
-# A typo should not cost a slice. Only configs/ is sent to the hosts, so a config of your own belongs there.
-check_config() {
-  local python=${PYTHON:-$ROOT/.venv/bin/python}
-  [[ $PRINT || -x $python ]] || fail "run \`make setup\` first, or set PYTHON: the config is checked here before anything is billed."
-  if [[ ! $PRINT ]]; then JAX_PLATFORMS=cpu "$python" "$ROOT/main.py" "$@" --dry_run | tail -n 4; fi
+# check DEVICES ARGUMENTS...: a typo, a missing file or a small disk should not cost a slice or a place in a queue.
+check() {
+  local devices=$1 python=${PYTHON:-$ROOT/.venv/bin/python}
+  shift
+  [[ $PRINT || -x $python ]] || fail "run \`make setup\` first, or set PYTHON: the job is checked here before anything is billed."
+  if [[ ! $PRINT ]]; then JAX_PLATFORMS=cpu JAX_NUM_CPU_DEVICES=$devices "$python" "$ROOT/main.py" "$@" --dry_run | tail -n 4; fi
+}
+
+# check_for_tpus ROOM_GB ARGUMENTS...: only configs/ is sent to the hosts, so a config of your own belongs there.
+check_for_tpus() {
+  local devices=1 data=(--check_data "--host_gb=${CACHE_GB:-$1}")
+  shift
+  # v4 and v5p are named by their cores, and two of those make a device.
+  if [[ $TPU_TYPE =~ ^[a-z0-9]+-([0-9]+)$ ]]; then devices=$((BASH_REMATCH[1] * ${SLICES:-1})); fi
+  if [[ $TPU_TYPE =~ ^(v4|v5p)-[0-9]+$ ]]; then devices=$((devices / 2)); fi
+  if [[ ${DATA_ON_HOSTS-} ]]; then check "$devices" "$@"; else check "$devices" "$@" "${data[@]}"; fi
 }

@@ -6,6 +6,8 @@
 #   launch/gke.sh [--print] logs | delete
 #
 # SLICES (1), MAX_RESTARTS (100), and STORAGE (the name of an xpk storage to mount) can be set too.
+# Each host keeps the decoded data in CACHE_DIR, which has CACHE_GB (96) of room. It is in memory (/dev/shm/circlegan)
+# by default, since a node's disk is too small for ImageNet. With STORAGE or DATA_ON_HOSTS=1, the data is not checked.
 # The project and the zone are gcloud's current ones.
 set -euo pipefail
 # shellcheck source=launch/common.sh
@@ -24,14 +26,17 @@ case $action in
     need_bucket_workdir "$@"
     # xpk pastes the command into YAML, line for line, and Kubernetes rewrites $$ and $(NAME) in it.
     [[ $* != *$'\n'* ]] || fail "an argument holds a line break, which xpk cannot pass on."
-    check_config "$@"
-    command=$(quoted "$@")
+    DATA_ON_HOSTS=${DATA_ON_HOSTS:-${STORAGE-}} check_for_tpus 96 "$@"
+    # A node never pulls a tag again, so each launch gets its own.
+    if [[ ${IMAGE##*/} == *:* ]]; then IMAGE+=-; else IMAGE+=:; fi
+    IMAGE+=$(date -u +%Y%m%d-%H%M%S)-$$
+    command=$(quoted env "CIRCLEGAN_CACHE=${CACHE_DIR:-/dev/shm/circlegan}" /app/.venv/bin/python /app/main.py "$@")
     run docker build --platform=linux/amd64 --file="$ROOT/launch/Dockerfile" --tag="$IMAGE" "$ROOT"
     run docker push "$IMAGE"
     # With exec, the SIGTERM that xpk forwards reaches the trainer rather than a shell.
     run xpk workload create --cluster="$CLUSTER" --workload="$WORKLOAD" --tpu-type="$TPU_TYPE" \
       --num-slices="${SLICES:-1}" --docker-image="$IMAGE" --max-restarts="${MAX_RESTARTS:-100}" \
       --termination-grace-period-seconds=300 ${STORAGE:+"--storage=$STORAGE"} \
-      --command="CIRCLEGAN_DISTRIBUTED=1 exec /app/.venv/bin/python /app/main.py ${command//\$/\$\'\'}"
+      --command="CIRCLEGAN_DISTRIBUTED=1 exec ${command//\$/\$\'\'}"
     ;;
 esac

@@ -13,6 +13,8 @@ source "$(dirname "$0")/common.sh"
 
 # Each task must see all of its node's GPUs: JAX picks one by the task's local rank, and --gpus-per-task breaks that.
 gpus=${GPUS_PER_NODE:-8}
+tasks=$((${NODES:-1} * gpus))
+check "$tasks" "$@" --check_data --processes="$tasks"
 run sbatch --job-name=circlegan --nodes="${NODES:-1}" --ntasks-per-node="$gpus" --gres="gpu:$gpus" \
   --cpus-per-task="${CPUS_PER_GPU:-8}" --time="${TIME:-24:00:00}" --requeue --open-mode=append --signal=B:USR1@300 \
   "$ROOT/launch/slurm_job.sh" "${PYTHON:-$ROOT/.venv/bin/python}" "$ROOT/main.py" "$@"

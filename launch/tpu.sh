@@ -8,6 +8,8 @@
 # train watches the job, and deletes the slice when the job finishes or fails, unless KEEP=1. Leaving it with Ctrl-C
 # leaves the job running, and the same command watches again. stop makes the job save and exit.
 # RUNTIME is needed only for a type other than v4, v5e, v5p and v6e. The project is gcloud's current one.
+# Each host keeps the decoded data in CACHE_DIR (on its boot disk), which has CACHE_GB (80) of room.
+# DATA_ON_HOSTS=1 says that the data is on a disk of theirs, which cannot be checked from here.
 set -euo pipefail
 # shellcheck source=launch/common.sh
 source "$(dirname "$0")/common.sh"
@@ -33,7 +35,7 @@ create() {
 start() {
   run gcloud compute tpus tpu-vm scp "$archive" "$TPU_NAME:circlegan.tar.gz" --zone="$ZONE" --worker=all &&
     on all 'mkdir -p circlegan && tar -xzf circlegan.tar.gz -C circlegan && bash circlegan/launch/tpu_worker.sh install' &&
-    on all "$(quoted bash circlegan/launch/tpu_worker.sh start "$@")"
+    on all "$(quoted ${CACHE_DIR:+env "CIRCLEGAN_CACHE=$CACHE_DIR"} bash circlegan/launch/tpu_worker.sh start "$@")"
 }
 
 finish() {
@@ -84,7 +86,9 @@ case $action in
       v6e-*) : "${RUNTIME:=v2-alpha-tpuv6e}" ;;
     esac
     need RUNTIME
-    check_config "$@"
+    SLICES=1 check_for_tpus 80 "$@"
+    # gcloud refuses to reach several hosts through an ssh agent that lacks its key. With no agent, it reads the key.
+    [[ $PRINT ]] || ssh-add -T ~/.ssh/google_compute_engine.pub 2>/dev/null || unset SSH_AUTH_SOCK
     # Packed once, so that a restart days later runs the same code.
     scratch=$(mktemp -d)
     trap 'rm -rf "$scratch"' EXIT

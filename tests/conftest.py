@@ -1,6 +1,7 @@
 import os
 import pathlib
 import shutil
+import threading
 
 # Before JAX is imported. Tests run on four simulated devices, and spend their time compiling rather than running.
 os.environ.setdefault("JAX_PLATFORMS", "cpu")
@@ -8,8 +9,12 @@ os.environ.setdefault("JAX_NUM_CPU_DEVICES", "4")
 os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
 os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(pathlib.Path(__file__).parents[1] / ".pytest_cache" / "xla"))
 os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.1")
+# Left to itself, gcsfs asks the cloud's metadata server for credentials and for telemetry, and asks a bucket's kind.
+os.environ.update(FSSPEC_GCS_TOKEN="anon", GCSFS_NO_TELEMETRY="1", GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT="false")
+os.environ.update(NO_GCE_CHECK="true", STORAGE_EMULATOR_HOST="http://127.0.0.1:1")
 
 import pytest
+from bucket import Bucket
 from helpers import tiny_config, write_npz
 
 import circlegan_jax
@@ -37,3 +42,24 @@ def finished_run(tmp_path_factory, data, private_folders):
 @pytest.fixture
 def run(finished_run, tmp_path):
     return shutil.copytree(finished_run, tmp_path / "moved run")
+
+
+@pytest.fixture
+def bucket(monkeypatch):
+    """gs://b, through the real gcsfs."""
+    with Bucket() as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+        monkeypatch.setenv("STORAGE_EMULATOR_HOST", server.url)
+        yield server
+        server.shutdown()
+
+
+@pytest.fixture
+def new_cache(tmp_path_factory, monkeypatch):
+    """Each call moves the test to another machine's cache."""
+
+    def move():
+        monkeypatch.setenv("CIRCLEGAN_CACHE", str(folder := tmp_path_factory.mktemp("cache")))
+        return folder
+
+    return move

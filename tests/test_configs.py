@@ -8,7 +8,8 @@ from helpers import ROOT, circlegan, make_gan
 from benchmarks import speed
 from circlegan_jax import UserError, load_config
 from circlegan_jax import mesh as meshes
-from circlegan_jax.config import load_settings, shipped_configs
+from circlegan_jax.config import load_settings
+from circlegan_jax.config_files import shipped_configs
 from circlegan_jax.layers.backend import Backend
 from circlegan_jax.training.overview import iteration_flops, parameter_totals
 from circlegan_jax.training.state import abstract_state

@@ -9,7 +9,7 @@ from helpers import ROOT, circlegan, make_gan, metrics, tiny_flags
 
 from circlegan_jax import load, load_config
 from circlegan_jax.cli.parser import parse
-from circlegan_jax.config import shipped_configs
+from circlegan_jax.config_files import shipped_configs
 from circlegan_jax.published import SCORES
 
 PAGES = {path.name: path.read_text() for path in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]}

@@ -16,10 +16,14 @@ AWKWARD = [
     "--config.generator.widths=(8, 4)",
 ]
 STAND_IN = """#!{python}
-import json, pathlib, sys
+import json, os, pathlib, sys
 home, call = pathlib.Path({home!r}), [pathlib.Path(sys.argv[0]).name, *sys.argv[1:]]
 with (home / "calls").open("a") as calls:
     print(json.dumps(call), file=calls)
+if call[0] == "python" and "FAIL_CHECK" in os.environ or call[0] == "ssh-add":
+    sys.exit(1)
+if "scp" in call and "SSH_AUTH_SOCK" in os.environ:
+    sys.exit("SSH Key is not present in the SSH agent.")
 for word, name in (("list", "slice"), ("tpu_worker.sh state", "job")):
     if any(word == part or f"/{{word}}" in part for part in call):
         first, *rest = (home / name).read_text().split(",")
@@ -30,7 +34,7 @@ for word, name in (("list", "slice"), ("tpu_worker.sh state", "job")):
 
 @pytest.fixture
 def launch(tmp_path):
-    for name in ("gcloud", "xpk", "docker", "kubectl", "sbatch", "python"):
+    for name in ("gcloud", "xpk", "docker", "kubectl", "sbatch", "ssh-add", "python"):
         (tmp_path / name).write_text(STAND_IN.format(python=sys.executable, home=str(tmp_path)))
         (tmp_path / name).chmod(0o755)
     cloud = {"TPU_NAME": "gan", "ZONE": "z", "TPU_TYPE": "v6e-16", "CLUSTER": "c", "WORKLOAD": "w", "IMAGE": "i:1"}
@@ -59,13 +63,13 @@ def remote_command(call):
 def test_a_tpu_slice_is_made_again_after_a_preemption(launch, tmp_path):
     (tmp_path / "slice").write_text(",PROVISIONING,ACTIVE,ACTIVE,SUSPENDING,SUSPENDED,,ACTIVE,ACTIVE")
     (tmp_path / "job").write_text("absent,running,absent,exit 0")
-    result, calls = launch("tpu.sh", "train", *AWKWARD, SPOT="1")
+    result, calls = launch("tpu.sh", "train", *AWKWARD, SPOT="1", SSH_AUTH_SOCK="agent", CACHE_DIR="/my disk")
     assert result.returncode == 0, result.stderr
-    assert calls.pop(0)[-1] == "--dry_run"
+    assert calls.pop(0)[-3:] == ["--check_data", "--host_gb=80", "--dry_run"] and calls.pop(0)[0] == "ssh-add"
     assert [call[4] for call in calls if call[4] in ("create", "scp", "delete")] == ["create", "scp", "delete"] * 2
     assert {"--spot", "--runtime-version=v2-alpha-tpuv6e", "--accelerator-type=v6e-16"} <= set(calls[1])
     starts = [words(remote_command(call)) for call in calls if "tpu_worker.sh start" in call[-1]]
-    assert [start[3:] for start in starts] == [AWKWARD] * 2
+    assert [[start[1], *start[5:]] for start in starts] == [["CIRCLEGAN_CACHE=/my disk", *AWKWARD]] * 2
 
 
 def test_a_job_that_keeps_failing_gives_its_slice_back(launch, tmp_path):
@@ -92,13 +96,17 @@ def test_the_tpu_worker_detaches_and_reports(tmp_path):
 
 def test_gke(launch):
     result, (_, build, push, create) = launch("gke.sh", "train", *AWKWARD)
-    assert result.returncode == 0 and (build[:2], push) == (["docker", "build"], ["docker", "push", "i:1"])
-    assert "--max-restarts=100" in create and words(remote_command(create))[4:] == AWKWARD
+    assert result.returncode == 0 and (build[:2], push[:2]) == (["docker", "build"], ["docker", "push"])
+    assert push[2].startswith("i:1-") and f"--tag={push[2]}" in build and f"--docker-image={push[2]}" in create
+    assert launch("gke.sh", "train", *AWKWARD)[1][2] != push  # A node would not pull the same tag again.
+    assert "CIRCLEGAN_CACHE=/dev/shm/circlegan" in remote_command(create)
+    assert "--max-restarts=100" in create and words(remote_command(create))[6:] == AWKWARD
     assert "$$" not in remote_command(create) and "$(" not in remote_command(create)
 
 
 def test_slurm_gives_each_task_all_of_its_nodes_gpus(launch):
-    _, (call,) = launch("slurm.sh", *AWKWARD, NODES="2")
+    _, (check, call) = launch("slurm.sh", *AWKWARD, NODES="2")
+    assert check[-3:] == ["--check_data", "--processes=16", "--dry_run"]
     assert {"--nodes=2", "--ntasks-per-node=8", "--gres=gpu:8", "--requeue"} <= set(call) and call[-3:] == AWKWARD
 
 
@@ -129,6 +137,12 @@ def test_printing_runs_nothing(launch, arguments):
     result, calls = launch(arguments[0], "--print", *arguments[1:], *AWKWARD)
     assert result.returncode == 0 and not calls
     assert any("widths=(8, 4)" in word for line in result.stdout.splitlines() for word in words(line))
+
+
+@pytest.mark.parametrize("arguments", [["slurm.sh"], ["tpu.sh", "train"], ["gke.sh", "train"]])
+def test_nothing_is_asked_for_after_a_failed_check(launch, arguments):
+    result, calls = launch(*arguments, *AWKWARD, FAIL_CHECK="1")
+    assert result.returncode == 1 and [call[0] for call in calls] == ["python"]
 
 
 def test_a_workdir_that_a_preemption_would_lose_is_refused(launch):

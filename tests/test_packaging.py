@@ -20,8 +20,8 @@ def test_the_wheel_trains_and_samples_outside_the_checkout(tmp_path):
     zipfile.ZipFile(next(tmp_path.glob("*.whl"))).extractall(tmp_path / "site")
     small = "steps=1 batch_size=4 data.image_size=8 generator.widths=4,4 discriminator.widths=4,4"
     program = f"""
-from circlegan_jax import cli, config
-assert "site" in config.SHIPPED.parts
+from circlegan_jax import cli, config_files
+assert "site" in config_files.SHIPPED.parts
 cli.run(["train", "--config=quickstart", *("--config." + field for field in {small!r}.split())])
 cli.run(["sample", "--workdir=runs/quickstart", "--classes=sandal"])
 """

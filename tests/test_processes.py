@@ -36,11 +36,11 @@ class Job:
             )
         return self.started[-1]
 
-    def start_pair(self, arguments):
+    def start_pair(self, arguments, **options):
         with socket.create_server(("127.0.0.1", 0)) as server:
             address = f"127.0.0.1:{server.getsockname()[1]}"
         shared = {"JAX_COORDINATOR_ADDRESS": address, "JAX_COORDINATOR_BIND_ADDRESS": address, "JAX_NUM_PROCESSES": "2"}
-        return [self.start(arguments, 2, JAX_PROCESS_ID=str(index), **shared) for index in range(2)]
+        return [self.start(arguments, 2, JAX_PROCESS_ID=str(index), **shared, **options) for index in range(2)]
 
     def finish(self, *arguments, **options):
         assert self.start(*arguments, **options).wait(PATIENCE) == 0, self.log.read_text()
@@ -158,6 +158,19 @@ def test_two_processes_of_two_devices_match_one(new_job, data, finished_run):
     assert {"fid_classifier", "recall_classifier", "gan_test"} <= set(metrics(job.workdir)[-1])
     assert job.log.read_text().count("Finished") == len(list(job.workdir.glob("events.*"))) == 1
     assert load(job.workdir, "best").step == 6 and len(list(job.workdir.glob("samples/*"))) == 2
+
+
+def test_two_hosts_convert_a_large_set_together_and_keep_no_compile_cache_of_their_own(new_job, tmp_path):
+    program = (
+        "from circlegan_jax import cli; from circlegan_jax.data import conversion, dataset; "
+        "dataset.MEMORY_LIMIT, conversion.LEAST_SHARD_BYTES = 0, 900; cli.main()"
+    )
+    job, flags = new_job(), tiny_flags("tfds:swatches", steps=1, data__data_dir=ROOT / "tests/data/tfrecord")
+    options = {"program": (sys.executable, "-c", program), "JAX_COMPILATION_CACHE_DIR": ""}
+    pair = job.start_pair(flags, CIRCLEGAN_CACHE=str(tmp_path), **options)
+    assert [process.wait(PATIENCE) for process in pair] == [0, 0], job.log.read_text()
+    assert job.saved == 1 and len(list(job.workdir.glob("converted-*/images-*.bin"))) == 3
+    assert not [path for path in tmp_path.rglob("*") if path.is_file()]
 
 
 def test_a_run_saved_on_eight_devices_resumes_on_two_and_samples_on_one(new_job, data, tmp_path):

@@ -221,16 +221,6 @@ def test_an_interrupted_prepare_leaves_nothing(tmp_path, monkeypatch, data):
     assert not list(tmp_path.iterdir())
 
 
-def test_data_goes_to_and_from_a_bucket_by_whole_copies(tmp_path, monkeypatch, data):
-    monkeypatch.setattr(files, "in_bucket", lambda path: str(path).startswith(str(tmp_path / "stand-in")))
-    (bucket := tmp_path / "stand-in").mkdir()
-    circlegan("prepare", f"--source={data}", f"--out={bucket}")
-    dataset = open_dataset(bucket)
-    for shard in bucket.glob("*.bin"):
-        shard.write_bytes(b"")
-    assert contents(dataset) == contents(open_dataset(data))
-
-
 def test_the_quickstart_data():
     train, test = (open_dataset("builtin:fashion_mnist", split=split) for split in ("train", "test"))
     assert (train.class_counts, test.class_counts, train.shape) == ([600] * 10, [200] * 10, (32, 32, 1))

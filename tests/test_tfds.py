@@ -1,16 +1,22 @@
+import concurrent.futures
+import dataclasses
 import importlib.util
 import io
-import shlex
+import re
 import shutil
 import sys
 import tarfile
+import threading
 
+import numpy as np
 import pytest
-from helpers import ROOT, circlegan, encoded, noise
+from helpers import ROOT, circlegan, encoded, noise, tiny_flags
 from tfds_sets import write_set
 
-from circlegan_jax import UserError, open_dataset
+from circlegan_jax import UserError, files, open_dataset
+from circlegan_jax.data import conversion, images
 from circlegan_jax.data import dataset as datasets
+from circlegan_jax.data.tfds_opening import Job
 
 WRITTEN = {noise(index).tobytes(): index % 3 for index in range(12)}
 
@@ -43,18 +49,107 @@ def test_labels_of_minus_one(folders):
         open_dataset("tfds:swatches", split="mixed", data_dir=folders["array_record"])
 
 
-def test_a_large_set_streams_or_names_its_conversion(folders, monkeypatch, tmp_path):
-    held = open_dataset("tfds:swatches", 4, data_dir=folders["array_record"])
+@pytest.fixture
+def held(folders, new_cache, monkeypatch):
+    """The set as it opens in memory. After that it counts as large, in three shards that cut across TFDS's two."""
+    dataset = open_dataset("tfds:swatches", 8, data_dir=folders["array_record"])
+    assert dict(pairs(dataset)) == WRITTEN
+    new_cache()
     monkeypatch.setattr(datasets, "MEMORY_LIMIT", 0)
-    streamed = open_dataset("tfds:swatches", 4, data_dir=folders["array_record"])
-    assert not streamed.in_memory and pairs(streamed) == pairs(held)
+    monkeypatch.setattr(conversion, "LEAST_SHARD_BYTES", 5 * 8 * 8 * 3)
+    monkeypatch.setattr(conversion, "POLL_SECONDS", 0.01)
+    return dataset
 
-    with pytest.raises(UserError, match="Convert it once") as refusal:
-        open_dataset("tfds:swatches", 4, data_dir=folders["tfrecord"])
-    command = next(line for line in str(refusal.value).splitlines() if "circlegan prepare" in line)
-    monkeypatch.chdir(tmp_path)
-    circlegan(*shlex.split(command)[1:])
-    assert pairs(open_dataset("DIR")) == pairs(held) and open_dataset("DIR").digest == streamed.digest
+
+@pytest.fixture
+def decoded(monkeypatch):
+    """The rows of each shard that is converted, and who converted it."""
+    found, write_shards = [], conversion.Conversion._write_shards
+
+    def noting(self, folder, mine):
+        def between(start, stop):
+            found.append((mine.start, start, stop))
+            return self.between(start, stop)
+
+        write_shards(dataclasses.replace(self, between=between), folder, mine)
+
+    monkeypatch.setattr(conversion.Conversion, "_write_shards", noting)
+    return found
+
+
+@pytest.mark.parametrize("kind", ["tfrecord", "array_record"])
+def test_a_large_set_is_converted_once(folders, held, decoded, kind):
+    for _ in range(2):
+        large = open_dataset("tfds:swatches", 8, data_dir=folders[kind])
+        assert not large.in_memory and pairs(large) == pairs(held) and large.digest == held.digest
+    assert sorted(decoded) == [(0, 0, 5), (0, 5, 10), (0, 10, 12)]
+
+
+def test_with_no_room_array_records_stream_and_tfrecords_are_refused_at_once(folders, held, decoded, monkeypatch):
+    monkeypatch.setattr(files, "room", lambda _: 100)
+    assert pairs(open_dataset("tfds:swatches", 8, data_dir=folders["array_record"])) == pairs(held)
+    with pytest.raises(UserError, match="GB free"):
+        open_dataset("tfds:swatches", 8, data_dir=folders["tfrecord"])
+    assert not decoded
+
+
+@pytest.mark.parametrize("command", ["open", "prepare"])
+def test_a_flipped_bit_is_named_and_the_conversion_goes_on_once_it_is_mended(folders, held, decoded, tmp_path, command):
+    def convert():
+        if command == "open":
+            return open_dataset("tfds:swatches", 8, data_dir=str(tmp_path / "tfds"))
+        circlegan("prepare", "--source=tfds:swatches", f"--data_dir={tmp_path}/tfds", f"--out={tmp_path}/out")
+        assert len(list((tmp_path / "out").iterdir())) == 3 + 2
+        return open_dataset(tmp_path / "out")
+
+    shard = next(shutil.copytree(folders["tfrecord"], tmp_path / "tfds").rglob("*-train.tfrecord-00001*"))
+    whole = shard.read_bytes()
+    shard.write_bytes(whole[:-10] + bytes([whole[-10] ^ 1]) + whole[-9:])
+    with pytest.raises(UserError, match=f"{shard.name} is cut off or damaged at record 5"):
+        convert()
+    shard.write_bytes(whole)
+    decoded.clear()
+    assert pairs(convert()) == pairs(held)
+    assert (0, 10, 12) in decoded and (conversion.CORES > 15 or len(decoded) == 1)
+
+
+def test_hosts_share_the_conversion_through_a_bucket(folders, held, decoded, bucket, new_cache):
+    def host(index, count):
+        job = Job(files.resolve("gs://b/run"), index, count)
+        return pairs(open_dataset("tfds:swatches", 8, data_dir="gs://b/tfds", job=job))
+
+    bucket.put_tree(ROOT / "tests/data/tfrecord", "tfds")
+    with concurrent.futures.ThreadPoolExecutor(2) as hosts:
+        assert list(hosts.map(host, (0, 1), (2, 2))) == [pairs(held)] * 2
+    assert sorted(decoded) == [(0, 0, 5), (0, 10, 12), (1, 5, 10)] and bucket.writes[-1].endswith("manifest.json")
+    new_cache()
+    assert host(0, 1) == pairs(held) and len(decoded) == 3
+
+
+def test_checking_data_counts_classes_and_room_and_converts_nothing(folders, held, decoded, bucket, data, capsys):
+    def check(source, *flags):
+        circlegan(*tiny_flags(source), "--check_data", *flags)
+        return capsys.readouterr().out
+
+    bucket.put_tree(ROOT / "tests/data/tfrecord", "tfds")
+    remote = "--config.data.data_dir=gs://b/tfds"
+    assert re.search("12 images.* 3 classes", check("tfds:swatches", remote, "--host_gb=1"))
+    assert re.search("36 images.* 3 classes", check(data)) and not decoded
+    del bucket.objects["tfds/swatches/1.0.0/swatches-test.tfrecord-00001-of-00002"]
+    for arguments, message in [
+        (["tfds:swatches", remote, "--host_gb=1e-6"], "GB on each host"),
+        (["tfds:swatches", remote, "--config.data.split=test"], "lacks swatches-test.tfrecord-00001"),
+        (["tfds:swatches", f"--config.data.data_dir={folders['tfrecord']}", "--host_gb=1"], "data_dir=gs://"),
+        (["gs://b/absent", "--host_gb=1"], "does not exist"),
+    ]:
+        with pytest.raises(UserError, match=message):
+            check(*arguments)
+
+
+def test_a_batch_is_decoded_on_all_cores():
+    together = threading.Barrier(images.CORES, timeout=60)
+    stacked = images.stack_on_all_cores(lambda row: np.full(2, row + 0 * together.wait()), range(3 * images.CORES))
+    assert stacked[:, 0].tolist() == list(range(3 * images.CORES))
 
 
 def test_refusals(folders, tmp_path):

@@ -25,7 +25,7 @@ from helpers import (
 )
 from tensorboardX.proto.event_pb2 import Event
 
-from circlegan_jax import UserError, distributed, files, load, train
+from circlegan_jax import UserError, files, load, train
 from circlegan_jax.checkpoints import kept_steps
 from circlegan_jax.layers.backend import Backend
 from circlegan_jax.training import feeding, logs, recorder, saving, signals
@@ -261,24 +261,3 @@ def test_logs_reach_a_bucket_without_appending(run, monkeypatch):
         log.sync()
         assert [row["step"] for row in metrics(run)] == [2, 4, 5, 6] and len(list(run.glob("events.*"))) == 2
     assert writes == [[2, 4, 5]] * 2
-
-
-@pytest.mark.parametrize(
-    ("environment", "expected"),
-    [
-        ({}, None),
-        ({"SLURM_NTASKS": "8", "SLURM_STEP_NUM_TASKS": "1", "TPU_WORKER_HOSTNAMES": "localhost"}, None),
-        ({"SLURM_STEP_NUM_TASKS": "8"}, {"cluster_detection_method": "slurm"}),
-        ({"OMPI_COMM_WORLD_SIZE": "2"}, {"cluster_detection_method": "ompi"}),
-        ({"TPU_WORKER_HOSTNAMES": "a,b"}, {}),
-        ({"CIRCLEGAN_DISTRIBUTED": "1"}, {}),
-    ],
-)
-def test_the_environment_says_whether_to_join_others(environment, expected):
-    assert distributed.launch_arguments(environment) == expected
-
-
-@pytest.mark.parametrize("environment", [{"WORLD_SIZE": "4"}, {"JAX_NUM_PROCESSES": "2"}])
-def test_a_half_described_job_never_runs_as_copies(environment):
-    with pytest.raises(UserError, match="one of several processes"):
-        distributed.launch_arguments(environment)

@@ -4,8 +4,9 @@ import dataclasses
 from typing import Any
 
 from circlegan_jax.config import as_config, load_config, overridden
+from circlegan_jax.fields import Weights
 from circlegan_jax.layers.backend import Backend
-from circlegan_jax.settings import Settings, Weights
+from circlegan_jax.settings import Settings
 from circlegan_jax.training.gan import GAN
 from circlegan_jax.training.overview import iteration_flops
 

@@ -15,7 +15,8 @@ from circlegan_jax.checkpoints import kept_steps
 from circlegan_jax.config import as_config
 from circlegan_jax.data.dataset import Dataset
 from circlegan_jax.errors import Diverged
-from circlegan_jax.settings import Settings, Weights
+from circlegan_jax.fields import Weights
+from circlegan_jax.settings import Settings
 
 RATE_FACTOR = 3
 MOST_RATES = 5

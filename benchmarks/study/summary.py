@@ -11,8 +11,8 @@ from PIL import Image
 from benchmarks.study.plans import Plan
 from circlegan_jax import files, load
 from circlegan_jax.errors import listing
+from circlegan_jax.fields import Weights
 from circlegan_jax.figures import grids, plots
-from circlegan_jax.settings import Weights
 
 SAMPLES = 16
 

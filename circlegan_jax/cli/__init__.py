@@ -8,7 +8,7 @@ import traceback
 from collections.abc import Sequence
 
 from circlegan_jax.cli.parser import parse
-from circlegan_jax.errors import UserError, naming_memory_limits
+from circlegan_jax.errors import Passing, UserError, naming_memory_limits
 
 
 def run(arguments: Sequence[str]) -> None:
@@ -20,16 +20,20 @@ def run(arguments: Sequence[str]) -> None:
 
 def main() -> None:
     sys.unraisablehook = lambda _: None  # After one read of a damaged checkpoint fails, its siblings print tracebacks.
+    # xpk restarts a job that exits with 42, and gives up on one that exits with 1.
+    worth_a_restart = 42 if os.environ.get("CIRCLEGAN_DISTRIBUTED") == "1" else 1
     try:
         run(sys.argv[1:])
-    except (UserError, OSError) as error:
+    except (Passing, OSError) as error:
+        _fail(f"Error: {error}", worth_a_restart)
+    except UserError as error:
         _fail(f"Error: {error}", 1)
     except ModuleNotFoundError as error:
         _fail(f"Error: {error}. Run `make setup` in the checkout, then use .venv/bin/python or .venv/bin/circlegan.", 1)
     except KeyboardInterrupt:
         _fail("Interrupted.", 130)
     except Exception:
-        _fail(traceback.format_exc(), 1)
+        _fail(traceback.format_exc(), worth_a_restart)
 
 
 def _fail(message: str, status: int) -> None:

@@ -4,7 +4,9 @@ import argparse
 
 import jax
 
+from circlegan_jax import files
 from circlegan_jax.data.sources import absolute_source, open_dataset
+from circlegan_jax.data.tfds_opening import Job
 from circlegan_jax.errors import UserError
 from circlegan_jax.evaluation.reference import Reference
 from circlegan_jax.sampling import Model
@@ -27,8 +29,9 @@ def reference_of(args: argparse.Namespace, model: Model, split: str | None = Non
     data = model.config["data"]
     source, data_dir = args.reference or data["source"], args.data_dir or data["data_dir"]
     split = split or args.split or ("train" if args.reference else data["split"])
+    job = Job(files.resolve(args.workdir), jax.process_index(), jax.process_count(), may_write=False)
     try:
-        dataset = open_dataset(source, data["image_size"], data["channels"], split, data_dir, jax.process_count() == 1)
+        dataset = open_dataset(source, data["image_size"], data["channels"], split, data_dir, job.count == 1, job)
     except UserError as error:
         raise (
             error if args.reference else UserError(f"{error}\nIf the run's data has moved, give --reference.")

@@ -10,7 +10,7 @@ SOURCE = "a folder, a zip or tar archive, an .npz, prepared data, or tfds:NAME"
 EXAMPLES = """With no command it trains:
   circlegan --config=quickstart
   circlegan --config=folder --config.data.source=~/photos --config.data.image_size=64
-  circlegan --config=imagenet128 --dry_run
+  circlegan --config=imagenet128 --dry_run --target=h100
   circlegan sample --workdir=runs/quickstart --num=100 --out=grid.png
 
 `circlegan COMMAND --help` lists a command's flags."""
@@ -91,6 +91,16 @@ def build() -> tuple[Parser, dict[str, Parser]]:
     command.add_argument(
         "--dry_run", action="store_true", help="check the config and count parameters and FLOPs; needs no data"
     )
+    command.add_argument(
+        "--target",
+        metavar="KIND[:COUNT]",
+        help="a dry run that compiles for h100 or h100:8, with none, and says if it fits",
+    )
+    command.add_argument(
+        "--check_data", action="store_true", help="a dry run that also finds the data, and room for it"
+    )
+    command.add_argument("--processes", type=positive, default=1, help="for --check_data: how many the job will have")
+    command.add_argument("--host_gb", type=float, help="for --check_data: the room on each host of a job in the cloud")
 
     command = add("sample", "pictures", "draw images")
     _drawing_flags(command, 64, "grid.png", kinds="a grid (.png, .jpg, .webp), an .npz, or a folder for PNGs by class")

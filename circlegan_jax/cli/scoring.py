@@ -20,9 +20,9 @@ from circlegan_jax.evaluation.evaluator import Evaluator, Scores
 from circlegan_jax.evaluation.features import extract
 from circlegan_jax.evaluation.reference import Reference, relabelled
 from circlegan_jax.exports import is_export
+from circlegan_jax.fields import EvaluationSettings
 from circlegan_jax.figures import grids, plots
 from circlegan_jax.loading import load
-from circlegan_jax.settings import EvaluationSettings
 from circlegan_jax.training.logs import write_scores
 
 

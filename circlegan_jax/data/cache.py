@@ -1,5 +1,6 @@
 """The local cache of decoded images, and of copies from buckets."""
 
+import concurrent.futures
 import contextlib
 import pathlib
 import shutil
@@ -12,42 +13,58 @@ from circlegan_jax import files
 from circlegan_jax.console import own_progress
 from circlegan_jax.data.dataset import digest_of
 from circlegan_jax.data.prepared import MANIFEST
+from circlegan_jax.errors import UserError
+
+STREAMS = 16  # files copied at a time
+
+
+def place(key: object, stamp: str) -> pathlib.Path:
+    return files.cache_dir("data") / digest_of(key)[:32] / stamp[:32]
 
 
 @contextlib.contextmanager
 def entry(key: object, stamp: str) -> Iterator[pathlib.Path]:
     """Locks the place for `key` at this `stamp`. What was there for an earlier stamp is removed."""
-    home = files.cache_dir("data") / digest_of(key)[:32]
-    with FileLock(home.with_suffix(".lock")):
-        if not (home / stamp[:32]).exists():
-            shutil.rmtree(home, ignore_errors=True)
-        yield home / stamp[:32]
+    path = place(key, stamp)
+    with FileLock(path.parent.with_suffix(".lock")):
+        if not path.exists():
+            shutil.rmtree(path.parent, ignore_errors=True)
+        yield path
 
 
 def local_copy(remote: epath.Path) -> pathlib.Path:
-    """Copies a file or a folder from a bucket once, since random reads from a bucket are slow."""
-    stats = {name: (remote / name).stat() for name in _files_below(remote)}
-    with entry(str(remote), digest_of([(name, stat.length, stat.mtime) for name, stat in stats.items()])) as folder:
-        if not folder.exists():
-            draft = folder.with_name("partial")
-            copy(remote, epath.Path(draft / remote.name))
-            draft.rename(folder)
-    return folder / remote.name
+    """Copies a file or a folder from a bucket once, since random reads from a bucket are slow. It can be resumed."""
+    if not (listed := files.files_below(remote)):
+        raise UserError(f"There are no files in {remote}.")
+    with entry(str(remote), digest_of(listed)) as folder:
+        local = folder / remote.name
+        due = {name: size for name, (size, _) in listed.items() if not (local / name).exists()}
+        if due:
+            for draft in filter(files.is_draft, list(folder.rglob("*"))):
+                draft.unlink()
+            files.check_room(folder, sum(due.values()), f"The files of {remote}")
+            _copy(remote, epath.Path(local), due)
+    return local
 
 
-def copy(origin: epath.Path, destination: epath.Path) -> None:
-    for name in own_progress(_files_below(origin), f"Copying {origin}", unit=" files", delay=1):
-        with (origin / name).open("rb") as reader, files.replacing(destination / name) as writer:
-            shutil.copyfileobj(reader, writer, 64 << 20)
-
-
-def _files_below(path: epath.Path) -> list[str]:
+def upload(folder: epath.Path, remote: epath.Path) -> None:
     """A manifest comes last, so that a copy which stops early is not taken for whole."""
-    if not path.is_dir():
-        return [""]
-    names = [
-        name
-        for child in path.iterdir()
-        for name in (str(pathlib.PurePath(child.name, leaf)) for leaf in _files_below(child))
-    ]
-    return sorted(names, key=lambda name: (name == MANIFEST, name))
+    sizes = {name: size for name, (size, _) in files.files_below(folder).items()}
+    last = {MANIFEST: sizes.pop(MANIFEST)}
+    for part in (sizes, last):
+        _copy(folder, remote, part, streams=4)  # Each upload is spooled to the disk first.
+
+
+def _copy(origin: epath.Path, destination: epath.Path, sizes: dict[str, int], streams: int = STREAMS) -> None:
+    def copy(name: str) -> None:
+        with (origin / name).open("rb") as reader, files.replacing(destination / name) as writer:
+            while block := reader.read(32 << 20):
+                writer.write(block)
+                bar.update(len(block))
+
+    options = {"total": sum(sizes.values()), "unit": "B", "unit_scale": True, "delay": 1}
+    with (
+        own_progress(None, f"Copying {origin}", **options) as bar,
+        concurrent.futures.ThreadPoolExecutor(streams) as pool,
+    ):
+        list(pool.map(copy, sizes))

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from circlegan_jax.data.classes import readable
-from circlegan_jax.data.images import Target, to_pixels
+from circlegan_jax.data.images import Target, stack_on_all_cores, to_pixels
 from circlegan_jax.errors import listing
 
 MEMORY_LIMIT = 2 << 30  # bytes of decoded images that are held in memory
@@ -89,7 +89,7 @@ class Dataset(Sequence[tuple[np.ndarray, int]]):
 
         def read(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             images, labels = self.read(rows)
-            return np.stack([to_pixels(image, target) for image in images]), labels
+            return stack_on_all_cores(lambda image: to_pixels(image, target), images), labels
 
         earlier = (*self.earlier_shapes, self.shape)
         return dataclasses.replace(self, read=read, shape=shape, earlier_shapes=earlier, in_memory=False)

@@ -4,13 +4,12 @@ import collections
 import concurrent.futures
 import hashlib
 import itertools
-import os
 from collections.abc import Iterator
 
 import numpy as np
 
 from circlegan_jax.console import own_progress
-from circlegan_jax.data.images import Target, to_pixels
+from circlegan_jax.data.images import CORES, Target, to_pixels
 from circlegan_jax.data.records import Record, Records
 from circlegan_jax.errors import UserError
 
@@ -18,15 +17,22 @@ Decoded = tuple[Record, np.ndarray | Exception, bytes]
 
 
 def decode_all(records: Records, target: Target, title: str) -> Iterator[tuple[Record, np.ndarray, bytes]]:
+    """`decode_records`, with a progress bar."""
+    with own_progress(decode_records(records, target), title, total=records.size, unit=" images", delay=1) as results:
+        yield from results
+
+
+def decode_records(
+    records: Records, target: Target, workers: int = CORES
+) -> Iterator[tuple[Record, np.ndarray, bytes]]:
     """Each good record with its pixels and its content's hash. If any was bad, it ends in an error that lists them."""
     faults, seen = [], 0
-    with own_progress(_decoded(records, target), title, total=records.size, unit=" images", delay=1) as results:
-        for record, pixels, content_hash in results:
-            seen += 1
-            if isinstance(pixels, Exception):
-                faults.append(f"  {record.name}: {pixels}")
-            else:
-                yield record, pixels, content_hash
+    for record, pixels, content_hash in _decoded(records, target, workers):
+        seen += 1
+        if isinstance(pixels, Exception):
+            faults.append(f"  {record.name}: {pixels}")
+        else:
+            yield record, pixels, content_hash
     if faults:
         shown = "\n".join(faults[:50])
         raise UserError(f"{len(faults):,} of {records.size:,} images cannot be read. Mend or remove them:\n{shown}")
@@ -34,7 +40,12 @@ def decode_all(records: Records, target: Target, title: str) -> Iterator[tuple[R
         raise UserError(f"The source lists {records.size:,} images but holds {seen:,}. It may be cut off.")
 
 
-def _decoded(records: Records, target: Target) -> Iterator[Decoded]:
+def check_size(record: Record, pixels: np.ndarray, shape: tuple[int, ...]) -> None:
+    if pixels.shape != shape:
+        raise UserError(f"{record.name} is {pixels.shape[:2]} but others are {shape[:2]}. Give an image size.")
+
+
+def _decoded(records: Records, target: Target, workers: int) -> Iterator[Decoded]:
     """Threads serve, since Pillow decodes and resizes without the GIL. Few files are in memory at a time."""
 
     def decode(record: Record) -> Decoded:
@@ -44,7 +55,7 @@ def _decoded(records: Records, target: Target) -> Iterator[Decoded]:
         except Exception as error:  # Pillow's decoders raise many kinds.
             return record, error, b""
 
-    workers, scan = min(os.cpu_count() or 1, 64), records.scan()
+    scan = records.scan()
     pending: collections.deque[concurrent.futures.Future[list[Decoded]]] = collections.deque()
     with concurrent.futures.ThreadPoolExecutor(workers) as pool:
         for first in scan:

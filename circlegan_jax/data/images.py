@@ -1,9 +1,14 @@
 """From an image file, or an array, to the uint8 pixels that a run trains on."""
 
+import concurrent.futures
 import contextlib
 import dataclasses
 import functools
 import io
+import math
+import os
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from PIL import ExifTags, Image, ImageCms
@@ -12,6 +17,7 @@ from circlegan_jax.errors import UserError
 
 MAX_PIXELS = Image.MAX_IMAGE_PIXELS or 89_478_485  # Pillow's own limit
 MAX_FILE_BYTES = 1 << 29
+CORES = os.cpu_count() or 1
 BACKGROUND = "white"
 # Pillow knows these, but they are not still images that it decodes by itself.
 _NOT_STILLS = {"BUFR", "EPS", "FLI", "GRIB", "HDF5", "MPEG", "WMF"}
@@ -73,6 +79,21 @@ def to_pixels(content: bytes | np.ndarray, target: Target) -> np.ndarray:
         image = image.crop((left, top, left + side, top + side))
         image = image.resize((target.size, target.size), Image.Resampling.BILINEAR)  # Pillow's is antialiased.
     return np.atleast_3d(np.asarray(image))
+
+
+def stack_on_all_cores(convert: Callable[[Any], np.ndarray], items: Any) -> np.ndarray:
+    """Threads serve, since Pillow decodes and resizes without the GIL."""
+    share = math.ceil(len(items) / CORES)
+    parts = _pool().map(lambda start: list(map(convert, items[start : start + share])), range(0, len(items), share))
+    return np.stack([image for part in parts for image in part])
+
+
+@functools.cache
+def _pool() -> concurrent.futures.ThreadPoolExecutor:
+    return concurrent.futures.ThreadPoolExecutor(CORES)
+
+
+os.register_at_fork(after_in_child=_pool.cache_clear)  # A fork, such as a DataLoader's, has none of the threads.
 
 
 def _decode(content: bytes) -> Image.Image:

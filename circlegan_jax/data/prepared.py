@@ -6,50 +6,64 @@ images-00000.bin    uint8 rows, `rows_per_shard` of them
 """
 
 import contextlib
+import dataclasses
 import io
 import math
 import os
 import pathlib
 import shutil
 import weakref
+from typing import Any
 
 import numpy as np
+from etils import epath
 
 from circlegan_jax import files
 from circlegan_jax.data.dataset import Dataset, digest_of
-from circlegan_jax.data.decoding import decode_all
+from circlegan_jax.data.decoding import check_size, decode_all
 from circlegan_jax.data.images import Target
 from circlegan_jax.data.records import Records
 from circlegan_jax.errors import UserError
 
 FORMAT = "circlegan-prepared"
 FORMAT_VERSION = 1
-MANIFEST = "manifest.json"
+MANIFEST, LABELS = "manifest.json", "labels.npy"
 SHARD_BYTES = 1 << 30
 
 
 def is_prepared(folder: pathlib.Path) -> bool:
     """Whole or not. Other tools leave manifests in image folders too, so the shards decide."""
-    return (folder / _shard_name(0)).exists()
+    return (folder / shard_name(0)).exists()
 
 
-def read_manifest(folder: pathlib.Path) -> dict:
-    if not (folder / MANIFEST).exists():
-        raise UserError(f"{folder} is prepared data that was never finished. Remove it, and prepare it again.")
+def is_whole(folder: files.PathLike) -> bool:
+    return (epath.Path(folder) / MANIFEST).exists()
+
+
+def read_manifest(folder: epath.Path) -> dict:
+    """It also checks that every shard is there, at its full length."""
+    if not is_whole(folder):
+        raise UserError(f"{folder} is prepared data that was never finished. Run the command that began it again.")
     manifest = files.read_json(folder / MANIFEST)
     files.check_version(manifest, FORMAT_VERSION, folder)
+    size, per_shard, row_bytes = manifest["size"], manifest["rows_per_shard"], math.prod(manifest["shape"])
+    for index, start in enumerate(range(0, size, per_shard)):
+        path = folder / shard_name(index)
+        if not path.exists() or path.stat().length != min(per_shard, size - start) * row_bytes:
+            raise UserError(f"{path} is missing or cut off. Copy it again, or run `circlegan prepare` again.")
     return manifest
 
 
+def describe(folder: epath.Path) -> str:
+    """Without reading an image, so it serves for a bucket too."""
+    return _dataset(read_manifest(folder), read_labels(folder / LABELS), read=None).describe()
+
+
 def open_prepared(folder: pathlib.Path) -> Dataset:
-    manifest = read_manifest(folder)
-    size, shape, per_shard = manifest["size"], tuple(manifest["shape"]), manifest["rows_per_shard"]
+    manifest, labels = read_manifest(epath.Path(folder)), read_labels(folder / LABELS)
+    shape, per_shard = manifest["shape"], manifest["rows_per_shard"]
     row_bytes = math.prod(shape)
-    paths = [folder / _shard_name(index) for index in range(math.ceil(size / per_shard))]
-    for index, path in enumerate(paths):
-        if not path.exists() or path.stat().st_size != min(per_shard, size - index * per_shard) * row_bytes:
-            raise UserError(f"{path} is missing or cut off. Copy it again, or run `circlegan prepare` again.")
-    labels = np.load(folder / "labels.npy")
+    paths = [folder / shard_name(index) for index in range(math.ceil(manifest["size"] / per_shard))]
     shards = [os.open(path, os.O_RDONLY) for path in paths]
 
     def read(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -62,10 +76,22 @@ def open_prepared(folder: pathlib.Path) -> Dataset:
 
     for shard in shards:
         weakref.finalize(read, os.close, shard)
-    names, earlier = manifest["class_names"], tuple(map(tuple, manifest["earlier_shapes"]))
-    return Dataset(
-        read, size, shape, names, manifest["digest"], labels, earlier, False, manifest["split"], manifest["origin"]
-    )
+    return _dataset(manifest, labels, read)
+
+
+def read_labels(path: files.PathLike) -> np.ndarray:
+    return np.load(io.BytesIO(epath.Path(path).read_bytes()))
+
+
+def write_labels(path: files.PathLike, labels: np.ndarray) -> None:
+    with files.replacing(path) as file:
+        np.save(file, labels)
+
+
+def _dataset(manifest: dict, labels: np.ndarray, read: Any) -> Dataset:
+    shape, earlier = tuple(manifest["shape"]), tuple(map(tuple, manifest["earlier_shapes"]))
+    names, place = manifest["class_names"], {"split": manifest["split"], "origin": manifest["origin"]}
+    return Dataset(read, manifest["size"], shape, names, manifest["digest"], labels, earlier, **place)
 
 
 def write_prepared(records: Records, target: Target, folder: pathlib.Path) -> None:
@@ -80,7 +106,7 @@ def write_prepared(records: Records, target: Target, folder: pathlib.Path) -> No
         shutil.rmtree(draft, ignore_errors=True)
 
 
-def _shard_name(index: int) -> str:
+def shard_name(index: int) -> str:
     return f"images-{index:05d}.bin"
 
 
@@ -93,11 +119,10 @@ def _write(records: Records, target: Target, folder: pathlib.Path) -> None:
         for record, pixels, content_hash in decode_all(records, target, "Decoding"):
             if not shape:
                 shape, per_shard = pixels.shape, max(SHARD_BYTES // pixels.nbytes, 1)
-                _check_room(folder, records.size * pixels.nbytes)
-                paths = (folder / _shard_name(index) for index in range(math.ceil(records.size / per_shard)))
+                files.check_room(folder, records.size * pixels.nbytes, "The decoded images")
+                paths = (folder / shard_name(index) for index in range(math.ceil(records.size / per_shard)))
                 shards = [stack.enter_context(path.open("wb")) for path in paths]
-            if pixels.shape != shape:
-                raise UserError(f"{record.name} is {pixels.shape[:2]} but others are {shape[:2]}. Give an image size.")
+            check_size(record, pixels, shape)
             shard = shards[record.row // per_shard]
             shard.seek(record.row % per_shard * pixels.nbytes)
             shard.write(pixels.tobytes())
@@ -105,8 +130,13 @@ def _write(records: Records, target: Target, folder: pathlib.Path) -> None:
         for shard in shards:
             shard.flush()
             os.fsync(shard.fileno())
-    with files.replacing(folder / "labels.npy") as file:
-        np.save(file, labels)
+    write_labels(folder / LABELS, labels)
+    records = dataclasses.replace(records, digest=records.digest or digest_of(hashes, labels))
+    write_manifest(epath.Path(folder), records, shape, per_shard)
+
+
+def write_manifest(folder: epath.Path, records: Records, shape: tuple[int, ...], per_shard: int) -> None:
+    """Makes a folder whole, once it has its shards and its labels."""
     manifest = {
         "format": FORMAT,
         "format_version": FORMAT_VERSION,
@@ -116,15 +146,7 @@ def _write(records: Records, target: Target, folder: pathlib.Path) -> None:
         "class_names": records.class_names,
         "split": records.split,
         "origin": records.origin,
-        "digest": records.digest or digest_of(hashes, labels),
+        "digest": records.digest,
         "earlier_shapes": records.earlier_shapes,
     }
     files.write_json(folder / MANIFEST, manifest)
-
-
-def _check_room(folder: pathlib.Path, needed: int) -> None:
-    if needed > (free := shutil.disk_usage(folder).free):
-        raise UserError(
-            f"The decoded images need {needed / 1e9:.1f} GB, and {folder.parent} has {free / 1e9:.1f} GB free. "
-            "Run `circlegan prepare` with --out on a larger disk, or choose a smaller image size."
-        )

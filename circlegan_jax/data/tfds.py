@@ -2,12 +2,12 @@
 
 import contextlib
 import dataclasses
+import functools
 import importlib.util
 import os
 import re
 import resource
 import shlex
-import struct
 import subprocess
 import sys
 from collections.abc import Iterator
@@ -20,9 +20,10 @@ from tensorflow_datasets.proto import tf_example_pb2
 
 from circlegan_jax import files
 from circlegan_jax.data.dataset import Dataset, digest_of
-from circlegan_jax.data.images import Target, to_pixels
+from circlegan_jax.data.images import Target, stack_on_all_cores, to_pixels
 from circlegan_jax.data.layout import SPLITS, MissingSplit
 from circlegan_jax.data.records import Record, Records
+from circlegan_jax.data.tfrecord import read_records
 from circlegan_jax.errors import UserError, listing
 
 INSTALL = "`make setup EXTRAS=tfds`, or `pip install '.[tfds]'` in the checkout"
@@ -116,21 +117,28 @@ class TFDSSplit:
     def channels(self) -> int:
         return 1 if self.builder.info.features[self._key(tfds.features.Image, "image")].shape[-1] == 1 else 3
 
-    def records(self) -> Records:
-        parse, class_names = self._parser()
+    def records(self, start: int, stop: int) -> Records:
+        """The rows from `start` up to `stop`, in order."""
+        parse, class_names = self._parser
 
         def scan() -> Iterator[Record]:
-            return (parse(row, serialized) for row, serialized in enumerate(self._serialized()))
+            return (parse(row, serialized) for row, serialized in enumerate(self._serialized(start, stop), start))
 
-        return Records(scan, len(self), class_names, self.split, f"tfds:{self.name}", self.digest)
+        return Records(scan, stop - start, class_names, self.split, f"tfds:{self.name}", self.digest)
+
+    def check_files(self) -> None:
+        present = {path.name for path in files.children(files.resolve(self.builder.data_dir))}
+        names = (epath.Path(part.filename).name for part in self._parts)
+        if missing := [name for name in names if name not in present]:
+            raise UserError(f"{self.builder.data_dir} lacks {listing(missing, 3)}. Copy the set again.")
 
     def streamed(self, target: Target, labels: np.ndarray) -> Dataset:
         """Decodes rows as they are asked for."""
-        source, (parse, class_names) = self._array_records(), self._parser()
+        source, (parse, class_names) = self._array_records, self._parser
 
         def read(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-            records = map(parse, rows.tolist(), source.__getitems__(rows.tolist()))
-            return np.stack([to_pixels(record.content, target) for record in records]), labels[rows]
+            records = list(map(parse, rows.tolist(), source.__getitems__(rows.tolist())))
+            return stack_on_all_cores(lambda record: to_pixels(record.content, target), records), labels[rows]
 
         shape, origin = read(np.array([0]))[0].shape[1:], f"tfds:{self.name}"
         return Dataset(read, len(self), shape, class_names, self.digest, labels, split=self.split, origin=origin)
@@ -146,6 +154,7 @@ class TFDSSplit:
             )
         return preferred[0] if preferred else keys[0] if len(keys) == 1 else None
 
+    @functools.cached_property
     def _parser(self) -> tuple[Any, list[str]]:
         image_key, label_key = self._key(tfds.features.Image, "image"), self._key(tfds.features.ClassLabel, "label")
 
@@ -153,7 +162,7 @@ class TFDSSplit:
             features = tf_example_pb2.Example.FromString(serialized).features.feature
             return features[image_key].bytes_list.value[0], features[label_key].int64_list.value[0] if label_key else -1
 
-        labelled = fields(next(self._serialized()))[1] >= 0  # Unlabelled splits have -1 throughout.
+        labelled = fields(next(self._serialized(0, 1)))[1] >= 0  # Unlabelled splits have -1 throughout.
         class_names = list(self.builder.info.features[label_key].names) if labelled else []
 
         def parse(row: int, serialized: bytes) -> Record:
@@ -164,6 +173,7 @@ class TFDSSplit:
 
         return parse, class_names
 
+    @functools.cached_property
     def _array_records(self) -> Any:
         # The reader keeps every shard open, and ImageNet has as many as the usual limit of 1,024 open files.
         soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
@@ -172,27 +182,23 @@ class TFDSSplit:
         raw = tfds.decode.DeserializeMethod.RAW_BYTES
         return self.builder.as_data_source(self.split, deserialize_method=raw)
 
-    def _serialized(self) -> Iterator[bytes]:
+    @functools.cached_property
+    def _parts(self) -> list[Any]:
+        """Each file of the split, with the records to skip and to take."""
+        return self.builder.info.splits[self.split].file_instructions
+
+    def _serialized(self, start: int, stop: int) -> Iterator[bytes]:
         if self.random_access:
-            source = self._array_records()
-            for start in range(0, len(self), 256):
-                yield from source.__getitems__(range(start, min(start + 256, len(self))))
+            for first in range(start, stop, 256):
+                yield from self._array_records.__getitems__(range(first, min(first + 256, stop)))
         elif self.builder.info.file_format in (None, tfds.core.FileFormat.TFRECORD):
-            for part in self.builder.info.splits[self.split].file_instructions:
-                yield from _tfrecords(epath.Path(part.filename), part.skip, part.take)
+            first = 0
+            for part in self._parts:
+                low, high = max(start - first, 0), min(stop - first, part.take)
+                if low < high:
+                    yield from read_records(epath.Path(part.filename), part.skip + low, high - low)
+                first += part.take
         else:
             raise UserError(
                 f"tfds:{self.name} is stored as {self.builder.info.file_format}, not ArrayRecord or TFRecord."
             )
-
-
-def _tfrecords(path: epath.Path, skip: int, take: int) -> Iterator[bytes]:
-    """Each record is an 8-byte length, a 4-byte checksum, the data, and another checksum."""
-    with path.open("rb") as file:
-        for index in range(skip + take):
-            header = file.read(12)
-            length = struct.unpack("<Q4x", header)[0] if len(header) == 12 else -1
-            if not 0 <= length < 1 << 31 or len(body := file.read(length + 4)) != length + 4:
-                raise UserError(f"{path} is cut off or damaged at record {index}. Copy it again.")
-            if index >= skip:
-                yield body[:-4]

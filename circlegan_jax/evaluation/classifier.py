@@ -21,13 +21,13 @@ from circlegan_jax.errors import UserError
 from circlegan_jax.evaluation.extractors import Extractor
 from circlegan_jax.evaluation.features import stream_features
 from circlegan_jax.evaluation.memo import remembered
+from circlegan_jax.fields import EvaluationSettings
 from circlegan_jax.layers.backend import Backend
 from circlegan_jax.layers.convolutions import pool
 from circlegan_jax.layers.kernels import Style
 from circlegan_jax.layers.linear import Conv1x1, Conv3x3, Dense, StridedConv
 from circlegan_jax.layers.norms import BatchNorm
 from circlegan_jax.methods.augment import translation
-from circlegan_jax.settings import EvaluationSettings
 
 STANDING_BATCHES = 32
 
@@ -74,7 +74,7 @@ class Classifier(nn.Module):
                 else:
                     h = jnp.pad(h, ((0, 0), (0, h.shape[1] % 2), (0, h.shape[2] % 2), (0, 0)))
                     x = Conv1x1(width, style, False)(h[:, ::2, ::2])
-                    h = StridedConv(width, style, False, 3)(h)
+                    h = StridedConv(width, style, False, size=3)(h)
                 x = x + Conv3x3(width, style, False)(norm()(h))
         features = norm()(x).mean((1, 2))
         return features, Dense(self.num_classes, style.linear())(features)

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from PIL import Image
 
+from circlegan_jax.data.images import stack_on_all_cores
 from circlegan_jax.layers.convolutions import convolve, matmul
 
 SIZE, PATCH, HEAD_WIDTH = 224, 14, 64
@@ -16,8 +17,8 @@ MEAN, DEVIATION = np.array([0.485, 0.456, 0.406], np.float32), np.array([0.229, 
 
 def resize(images: np.ndarray) -> np.ndarray:
     """The whole image, with Pillow's bicubic filter, as FD-DINOv2 is defined."""
-    return np.stack(
-        [np.asarray(Image.fromarray(image).resize((SIZE, SIZE), Image.Resampling.BICUBIC)) for image in images]
+    return stack_on_all_cores(
+        lambda image: np.asarray(Image.fromarray(image).resize((SIZE, SIZE), Image.Resampling.BICUBIC)), images
     )
 
 

@@ -14,8 +14,9 @@ from circlegan_jax.evaluation import classifier, extractors, features, metrics, 
 from circlegan_jax.evaluation.features import Features
 from circlegan_jax.evaluation.memo import remembered
 from circlegan_jax.evaluation.reference import Reference, relabelled
+from circlegan_jax.fields import EvaluationSettings
 from circlegan_jax.sampling import Model
-from circlegan_jax.settings import EvaluationSettings, Settings
+from circlegan_jax.settings import Settings
 
 BY_NEIGHBOURS = {"precision", "recall", "density", "coverage"}
 BY_ACCURACY = {"gan_train", "gan_test"}

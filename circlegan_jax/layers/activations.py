@@ -5,7 +5,7 @@ import functools
 import jax
 import jax.numpy as jnp
 
-from circlegan_jax.layers.sums import paired_sums
+from circlegan_jax.layers.sums import Pair, paired_sums
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(1,))
@@ -15,7 +15,7 @@ def activate(x: jax.Array, leak: float = 0) -> jax.Array:
 
 
 @activate.defjvp
-def _slope_from_output(leak: float, primals: tuple[jax.Array], tangents: tuple[jax.Array]) -> tuple[jax.Array, ...]:
+def _slope_from_output(leak: float, primals: tuple[jax.Array], tangents: tuple[jax.Array]) -> Pair:
     """Nothing then needs x, so cuDNN can apply the ReLU inside the convolution before it."""
     y, (tangent,) = activate(*primals, leak), tangents
     # XLA would turn max(x, 0) > 0 back into x > 0.

@@ -1,14 +1,11 @@
 """SAGAN's self-attention (Zhang et al., 2019), and the residual block that serves as its control."""
 
-from typing import Literal
-
 import flax.linen as nn
 import jax
 
 from circlegan_jax.layers.kernels import Style
 from circlegan_jax.layers.linear import Conv1x1
-
-AttentionKind = Literal["pooled", "full", "residual"]
+from circlegan_jax.specs import AttentionKind
 
 
 def _max_pool(x: jax.Array) -> jax.Array:

@@ -6,7 +6,6 @@ from the fused convolutions. So both norms are plain functions of a kernel here.
 
 import dataclasses
 import math
-from typing import Literal
 
 import flax.linen as nn
 import jax
@@ -15,9 +14,7 @@ from jax.nn import initializers
 
 from circlegan_jax.layers.backend import Backend
 from circlegan_jax.layers.convolutions import from_rows, is_window, matmul, to_rows
-
-KernelNorm = Literal["weight", "spectral", "none"]
-Init = Literal["small_uniform", "glorot", "glorot_relu", "glorot_normal", "orthogonal", "normal", "fan_in"]
+from circlegan_jax.specs import Init, KernelNorm
 
 INITIALIZERS: dict[Init, initializers.Initializer] = {
     "small_uniform": lambda key, shape: math.sqrt(3) * jax.random.uniform(key, shape, minval=-0.01, maxval=0.01),  # type: ignore[dict-item]

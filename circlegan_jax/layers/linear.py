@@ -39,7 +39,7 @@ class Linear(nn.Module):
         product = self.product(x.astype(self.style.backend.dtype))
         bias = self.param("bias", nn.initializers.zeros, (self.features,)) if self.use_bias else None
         # Stored statistics are those of maps with the bias in them.
-        stored = self.is_mutable_collection("statistics") or not self.scope.is_collection_empty("statistics")
+        stored = self.is_mutable_collection("statistics") or not self.scope.is_collection_empty("statistics")  # type: ignore[union-attr]
         return product, None if self.cancelled and not stored else bias
 
     def product(self, x: jax.Array) -> jax.Array:

@@ -59,7 +59,7 @@ def _forward(queries: jax.Array, key: jax.Array, value: jax.Array) -> tuple[jax.
     return mixed, (queries, key, value, mixed, log_totals)
 
 
-def _backward(saved: Arrays, d_mixed: jax.Array) -> Arrays:
+def _backward(saved: Arrays, d_mixed: jax.Array) -> tuple[jax.Array, ...]:
     queries, key, value, mixed, log_totals = saved
     expected = (mixed.astype(jnp.float32) * d_mixed).sum(-1, keepdims=True)  # of d_weights, under the weights
 

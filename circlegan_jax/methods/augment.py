@@ -1,11 +1,9 @@
 """DiffAugment (Zhao et al., 2020): differentiable changes, drawn per image, to everything that D sees."""
 
-from typing import Literal
-
 import jax
 import jax.numpy as jnp
 
-Augmentation = Literal["color", "translation", "cutout"]
+from circlegan_jax.fields import Augmentation
 
 
 def color(key: jax.Array, images: jax.Array) -> jax.Array:

@@ -15,7 +15,7 @@ from circlegan_jax.layers.dropout import dropout
 from circlegan_jax.layers.kernels import Style
 from circlegan_jax.layers.linear import Embedding, class_rows
 from circlegan_jax.layers.norms import BatchNorm, ClassBatchNorm, LayerNorm, ModulatedBatchNorm
-from circlegan_jax.networks.specs import GeneratorSpec, NetworkSpec, TrunkSpec
+from circlegan_jax.specs import GeneratorSpec, NetworkSpec, TrunkSpec
 
 
 def interleave(real: jax.Array, fake: jax.Array) -> jax.Array:

@@ -48,7 +48,7 @@ class AMGANGenerator(Generator):
         x = x.reshape(-1, self.first_size, self.first_size, first)
         x = self.norm(leak=self.leak, name="dense_norm")(x, conditions[0])
         for index, (width, condition) in enumerate(zip(widths, conditions, strict=True)):
-            x = Deconv(width, self.style, self.use_bias, self.kernel_size, cancelled=True, name=f"block{index}")(x)
+            x = Deconv(width, self.style, self.use_bias, size=self.kernel_size, cancelled=True, name=f"block{index}")(x)
             x = self.attend(self.norm(leak=self.leak, name=f"norm{index}")(x, condition))
         return Conv3x3(self.channels, self.style, self.use_bias, name="out_conv")(x)
 

@@ -11,8 +11,8 @@ from circlegan_jax import mesh as meshes
 from circlegan_jax import schema
 from circlegan_jax.console import say
 from circlegan_jax.errors import UserError, listing
-from circlegan_jax.networks.specs import GeneratorSpec, TrunkSpec
 from circlegan_jax.settings import Settings
+from circlegan_jax.specs import GeneratorSpec, TrunkSpec
 from circlegan_jax.training.state import State
 
 

@@ -32,7 +32,7 @@ def read_metrics(workdir: epath.Path) -> list[dict[str, Any]]:
 
 def _files_in(folder: epath.Path, suffix: str) -> list[epath.Path]:
     """Not a glob, which would read brackets in the workdir's own name as a pattern."""
-    return sorted(path for path in folder.iterdir() if path.suffix == suffix) if folder.is_dir() else []
+    return [path for path in files.children(folder) if path.suffix == suffix]
 
 
 def sample_grids(workdir: epath.Path) -> dict[int, epath.Path]:

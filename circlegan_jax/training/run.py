@@ -15,6 +15,7 @@ from circlegan_jax.checkpoints import Checkpoint, kept_steps
 from circlegan_jax.console import say
 from circlegan_jax.data.dataset import Dataset
 from circlegan_jax.data.sources import absolute_source, open_dataset
+from circlegan_jax.data.tfds_opening import Job
 from circlegan_jax.errors import UserError, listing
 from circlegan_jax.layers.backend import Backend
 from circlegan_jax.loading import Pretrained
@@ -63,7 +64,7 @@ class Run:
 
     @classmethod
     def open(cls, settings: Settings, workdir: epath.Path) -> "Run":
-        """Makes every check that needs no compiling, and writes nothing."""
+        """Makes every check that needs no compiling, and writes nothing but converted data."""
         mesh, data = meshes.make_mesh(), settings.data
         check_batch(settings, mesh.size)
         resumed = Checkpoint.find(workdir) if kept_steps(workdir) else None
@@ -81,9 +82,9 @@ class Run:
             settings = finetuning.inherit_networks(settings, earlier.meta["config"])
         settings.fitted(max(data.num_classes, 2))  # A bad value is refused before the data is decoded.
 
-        alone = jax.process_count() == 1
+        job = Job(workdir, jax.process_index(), jax.process_count())
         dataset = open_dataset(
-            data.source, data.image_size, data.channels, data.split, data.data_dir, may_download=alone
+            data.source, data.image_size, data.channels, data.split, data.data_dir, job.count == 1, job
         )
         say(f"Data: {dataset.describe()}")
         if empty := [name for name, count in zip(dataset.class_names, dataset.class_counts, strict=True) if not count]:

@@ -9,7 +9,7 @@ from etils import epath
 from flax import serialization
 
 from circlegan_jax.checkpoints import FORMAT_VERSION, kept_steps, read_best
-from circlegan_jax.errors import UserError, first_line
+from circlegan_jax.errors import Passing, first_line
 from circlegan_jax.training.state import State
 
 
@@ -64,7 +64,7 @@ class CheckpointWriter:
         except Exception as error:
             steps = kept_steps(self.workdir)
             safe = f"The checkpoint of step {steps[-1]} is intact." if steps else "There is no earlier one."
-            raise UserError(
+            raise Passing(
                 f"A checkpoint could not be saved in {self.workdir}: {first_line(error)}\n"
                 f"{safe} Check the disk's free space and permissions, then run the same command."
             ) from error

@@ -12,8 +12,9 @@ import numpy as np
 import optax
 
 from circlegan_jax import mesh as meshes
+from circlegan_jax.fields import AdamSettings
 from circlegan_jax.methods import Terms
-from circlegan_jax.settings import AdamSettings, Settings
+from circlegan_jax.settings import Settings
 from circlegan_jax.training.gan import GAN, Inputs, Outcome, Variables
 from circlegan_jax.training.packing import packed_like, unpacked
 from circlegan_jax.training.state import Player, State, abstract_state, laid_out, shardings_of

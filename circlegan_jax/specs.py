@@ -3,9 +3,11 @@
 import dataclasses
 from typing import Literal
 
-from circlegan_jax.layers.attention import AttentionKind
-from circlegan_jax.layers.kernels import Init, KernelNorm
 from circlegan_jax.schema import Count, Fraction, Positive, Weight
+
+KernelNorm = Literal["weight", "spectral", "none"]
+Init = Literal["small_uniform", "glorot", "glorot_relu", "glorot_normal", "orthogonal", "normal", "fan_in"]
+AttentionKind = Literal["pooled", "full", "residual"]
 
 
 @dataclasses.dataclass(frozen=True)

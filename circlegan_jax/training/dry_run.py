@@ -1,0 +1,102 @@
+"""Checks a job, and sizes it, before it runs."""
+
+import dataclasses
+from typing import Any
+
+import jax
+from clu import parameter_overview
+
+from circlegan_jax import mesh as meshes
+from circlegan_jax.data.images import Target
+from circlegan_jax.data.survey import survey
+from circlegan_jax.data.tfds_opening import Job
+from circlegan_jax.layers.backend import Backend
+from circlegan_jax.loading import load
+from circlegan_jax.settings import Settings
+from circlegan_jax.training import counts
+from circlegan_jax.training.feeding import steps_per_dispatch
+from circlegan_jax.training.finetuning import inherit_networks
+from circlegan_jax.training.gan import GAN
+from circlegan_jax.training.overview import iteration_flops, summary
+from circlegan_jax.training.run import check_batch
+from circlegan_jax.training.state import abstract_state
+from circlegan_jax.training.step import TrainStep
+from circlegan_jax.training.targets import USABLE_BYTES, Accelerators
+
+
+@dataclasses.dataclass(frozen=True)
+class Plan:
+    """What XLA makes of the step, for one device."""
+
+    state_bytes: int  # with a dispatch's batches
+    scratch_bytes: int
+    iterations: int  # in a dispatch
+    hlo: str
+
+    @classmethod
+    def compile(cls, gan: GAN, mesh: jax.sharding.Mesh) -> "Plan":
+        iterations = steps_per_dispatch(gan, mesh.size)
+        compiled = TrainStep(gan, mesh).compile(iterations)
+        memory: Any = compiled.memory_analysis()
+        return cls(memory.argument_size_in_bytes, memory.temp_size_in_bytes, iterations, compiled.as_text() or "")
+
+    @property
+    def peak_bytes(self) -> int:
+        """A save holds a second copy of the state, but no scratch."""
+        return self.state_bytes + max(self.scratch_bytes, self.state_bytes)
+
+    def describe(self, target: Accelerators) -> list[str]:
+        usable = USABLE_BYTES[target.kind]
+        verdict = "It fits." if self.peak_bytes <= usable else "It does not fit: try remat=True, or more devices."
+        lines = [
+            f"Memory on each {target.kind}: {self.peak_bytes / 1e9:.1f} GB of the {usable / 1e9:.0f} that JAX may use "
+            f"({self.state_bytes / 1e9:.1f} of state, {self.scratch_bytes / 1e9:.1f} of scratch). {verdict}"
+        ]
+        if target.platform == "tpu":
+            return [*lines, "Compiling for a TPU in this way is untried."]
+        found = counts.count(self.hlo, self.iterations)
+        return [
+            *lines,
+            f"An iteration on each: {found.launches:,.0f} launches, {found.bytes_moved / 1e9:,.1f} GB moved, "
+            f"{found.convolution_flops / 1e9:,.0f} GFLOP of convolutions; {self.iterations} to a dispatch.",
+            "These are the compiler's counts, not times. They leave out cuDNN's workspace.",
+        ]
+
+
+def prepared_for(settings: Settings, target: Accelerators | None) -> tuple[GAN, jax.sharding.Mesh]:
+    """The networks and the devices, for the classes that the config states."""
+    if settings.finetune_from:
+        settings = inherit_networks(settings, load(settings.finetune_from).config)
+    settings = settings.fitted(settings.data.num_classes)
+    check_batch(settings, target.count if target else jax.device_count())
+    backend = (target.backend if target else Backend.detect)(settings.precision, settings.remat)
+    return GAN(settings, backend), meshes.make_mesh(target.devices() if target else None)
+
+
+def dry_run(
+    settings: Settings, target: Accelerators | None = None, job: Job | None = None, host_gb: float | None = None
+) -> str:
+    """Checks the settings and traces the step at full size, with no arrays. For a `target` it compiles the step too.
+
+    Given a `job`, it finds the data and checks the room for it. See `survey` for `host_gb`.
+    """
+    data, found = settings.data, "not read"
+    if job:
+        found, classes = survey(
+            data.source, Target(data.image_size, data.channels), data.split, data.data_dir, job, host_gb
+        )
+        if classes is not None:
+            settings = dataclasses.replace(settings, data=dataclasses.replace(data, num_classes=classes))
+    gan, mesh = prepared_for(settings, target)
+    state, data = abstract_state(gan, mesh), gan.settings.data
+    params = {"generator": state.generator.params, "discriminator": state.discriminator.params}
+    lines = [
+        parameter_overview.get_parameter_overview(params, include_stats=False),
+        f"Data: {data.source or 'not set'}, {found}; {data.image_size} px, {data.num_classes} classes.",
+        summary(gan, mesh),
+    ]
+    if target:
+        return "\n".join(lines + Plan.compile(gan, mesh).describe(target))
+    lines.append(f"State: {sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(state)) / 1e6:,.1f} MB.")
+    lines.append(f"Work: {iteration_flops(gan) / 1e9:,.1f} GFLOP an iteration at batch {settings.batch_size}.")
+    return "\n".join(lines)
