@@ -1,8 +1,9 @@
-"""Everything that needs a GPU, in about half an hour, with no network.
+"""Everything that needs a GPU, in under an hour, with no network.
 
     python -m benchmarks.gpu --source=CIFAR10 --out=results [PIECE ...]
 
-The pieces, in order, each under ten minutes: reference, speed, speed_imagenet, train, train_more, score.
+The pieces, in order, each under ten minutes:
+reference, speed, contestants, speed_imagenet, compile_imagenet, train, train_more, score.
 Each leaves its results in --out at once. --rehearse runs them all at a tiny size, on any machine.
 """
 
@@ -14,8 +15,18 @@ import shutil
 import subprocess
 import sys
 
-PIECES = ("reference", "speed", "speed_imagenet", "train", "train_more", "score")
+PIECES = ("reference", "speed", "contestants", "speed_imagenet", "compile_imagenet", "train", "train_more", "score")
 TINY = ["batch_size=4", "generator.widths=16,16,16,16", "discriminator.widths=16,16,16,16"]
+GRAPHS = "--xla_gpu_enable_command_buffer=+CONVOLUTION --xla_gpu_graph_min_graph_size=1"
+# What might be faster than the defaults, and has never run on a GPU: XLA's flags, and config fields.
+CONTESTANTS = {
+    "defaults": ("", []),
+    "one_iteration_a_dispatch": ("", ["steps_per_dispatch=1"]),
+    "convolutions_in_graphs": (GRAPHS, []),
+    "loops_in_graphs": (f"{GRAPHS} --xla_gpu_command_buffer_unroll_loops=true", []),
+    "fused_convolutions": ("--xla_gpu_experimental_enable_conv_fusion=true", []),
+    "unfused_convolutions": ("--xla_gpu_experimental_enable_conv_fusion=false", []),
+}
 PAPER = {"gan_train": 87.0, "gan_test": 96.1}
 
 
@@ -44,19 +55,30 @@ class Pieces:
     def reference(self) -> None:
         platforms = "cpu" if self.rehearse else "cuda,cpu"
         chosen = ["-k", "bfloat16"] if self.rehearse else []
-        self.python(
-            "reference", "-m", "pytest", "tests/test_reference.py", *chosen, JAX_PLATFORMS=platforms, XLA_FLAGS=""
-        )
+        tests = "tests/test_reference.py", "tests/test_layers.py"
+        self.python("reference", "-m", "pytest", *tests, *chosen, JAX_PLATFORMS=platforms, XLA_FLAGS="")
 
-    def race(self, log: str, *arguments: str, tiny: list[str] = TINY) -> None:
+    def race(self, log: str, *arguments: str, tiny: list[str] = TINY, folder: str = "") -> None:
         size = ["--rounds=1", *(f"--set={field}" for field in tiny)] if self.rehearse else []
-        common = f"--out={self.out}", f"--torch_python={self.args.torch_python}"
+        common = f"--out={self.out / folder}", f"--torch_python={self.args.torch_python}"
         self.python(log, "-m", "benchmarks.speed", *arguments, *common, *size)
 
     def speed(self) -> None:
         self.race("speed", "cifar10", "--profile", f"--loop_seconds={1 if self.rehearse else 20}")
         if not self.rehearse:
             self.race("speed", "quickstart", "--sides=eager", "--loop_seconds=0")
+
+    def contestants(self) -> None:
+        for name, (flags, fields) in CONTESTANTS.items():
+            changes = [f"--set={field}" for field in (*fields, *(TINY if self.rehearse else []))]
+            alone = "--torch_python=", "--loop_seconds=0", "--rounds=3", f"--out={self.out / name}"
+            self.python("contestants", "-m", "benchmarks.speed", "cifar10", *alone, *changes, XLA_FLAGS=flags)
+            if (timing := self.out / name / "speed_cifar10.json").exists():
+                print(f"  {name}: {1e3 * json.loads(timing.read_text())['sides']['jax']['seconds']:.2f} ms")
+
+    def compile_imagenet(self) -> None:
+        side = "--sides=eager" if self.rehearse else "--sides=compile"
+        self.race("compile_imagenet", "imagenet128", side, "--rounds=3", "--loop_seconds=0", folder="compiled")
 
     def speed_imagenet(self) -> None:
         """Two sides at batch 256 may not fit one GPU together. If so, ours is then timed alone."""

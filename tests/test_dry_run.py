@@ -47,6 +47,22 @@ def test_counts_match_a_count_by_hand():
     assert counts.count(PROGRAM.replace("stride=2x2", "lhs_dilate=2x2", 1), 4).missed_gradients == 1
 
 
+@pytest.mark.parametrize(
+    ("kind", "left", "right", "result", "labels"),
+    [
+        ("fprop", "2,9,9,3", "5,3,3,3", "2,4,4,5", "b01f_o01i->b01f"),
+        ("dgrad", "2,4,4,5", "5,3,3,3", "2,9,9,3", "b01f_i01o->b01f"),
+        ("wgrad", "2,9,9,3", "2,4,4,5", "5,3,3,3", "f01b_i01o->f01b"),
+    ],
+)
+def test_a_fused_convolution_counts_as_a_called_one(kind, left, right, result, labels):
+    inputs = f"  %a = bf16[{left}] parameter(0)\n  %b = bf16[{right}] parameter(1)\n  ROOT %c = bf16[{result}]"
+    attributes = f"window={{size=3x3}}, dim_labels={labels}, convolution_kind={kind}"
+    program = f"%inner () {{\n{inputs} convolution(%a, %b), {attributes}\n}}\n"
+    program += f"ENTRY %main () {{\n{inputs} fusion(%a, %b), calls=%inner\n}}\n"
+    assert counts.count(program) == counts.Counts(1, 2 * (486 + 135 + 160), 2 * 160 * 27, 0)
+
+
 def test_a_dry_run_for_a_target_compiles_the_step_and_says_if_it_fits(monkeypatch, capsys):
     if not HAS_CUDA:  # The CPU's compiler stands in.
         with pytest.raises(UserError, match="EXTRAS=cuda"):

@@ -13,6 +13,7 @@ from circlegan_jax.data.dataset import Dataset
 
 NEIGHBOURS = 5
 BLOCK = 512  # rows per device
+GROUP = 64  # distances
 
 
 def _squared_distances(a: jax.Array, b: jax.Array) -> jax.Array:
@@ -26,9 +27,12 @@ def _squared_distances(a: jax.Array, b: jax.Array) -> jax.Array:
 def _radii(rows: jax.Array, everyone: jax.Array) -> jax.Array:
     """The squared distance to the k-th nearest other point. The nearest of all is the point itself."""
     distances = _squared_distances(rows, everyone)
-    for _ in range(NEIGHBOURS):  # Sorting would cost more than the distances.
-        distances = jnp.where(jnp.arange(len(everyone)) == distances.argmin(1)[:, None], jnp.inf, distances)
-    return distances.min(1)
+    # The k + 1 least distances lie in the k + 1 groups with the least minima, so one pass leaves few to sort.
+    padding = max(-len(everyone) % GROUP, (NEIGHBOURS + 1) * GROUP - len(everyone))
+    groups = jnp.pad(distances, ((0, 0), (0, padding)), constant_values=jnp.inf).reshape(len(rows), -1, GROUP)
+    _, chosen = jax.lax.top_k(-groups.min(2), NEIGHBOURS + 1)
+    candidates = jnp.take_along_axis(groups, chosen[:, :, None], 1).reshape(len(rows), -1)
+    return -jax.lax.top_k(-candidates, NEIGHBOURS + 1)[0][:, -1]
 
 
 @jax.jit

@@ -68,8 +68,9 @@ class ClassBatchNorm(BatchNorm):
 
     def affine(self, channels: int, condition: jax.Array | None) -> tuple[jax.Array, jax.Array]:
         assert condition is not None
-        scale, shift = _scale_and_shift(self, (self.num_classes, channels))
-        return class_rows(scale, condition), class_rows(shift, condition)
+        tables = jnp.hstack(_scale_and_shift(self, (self.num_classes, channels)))  # One lookup has one gradient.
+        rows = class_rows(tables, condition)
+        return rows[:, :channels], rows[:, channels:]
 
 
 class ModulatedBatchNorm(BatchNorm):

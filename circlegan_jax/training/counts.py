@@ -9,6 +9,8 @@ from typing import NamedTuple
 # These name a value that is already there, and launch nothing.
 _VIEWS = {"bitcast", "constant", "get-tuple-element", "parameter", "tuple"}
 _LINE = re.compile(r"^ +(?:ROOT )?(%\S+) = (\(.*?\)|\S+) ([a-z-]+)\((.*?)\)(?:, (.*))?$", re.MULTILINE)
+# A cuDNN routine is a call of its own up to jax 0.12.1, and lies inside a fusion after that.
+_ROUTINE = re.compile(r'(?:custom_call_target="__cudnn\$conv|convolution_kind=)(\w+)')
 
 
 class Array(NamedTuple):
@@ -40,20 +42,24 @@ def count(hlo: str, iterations: int = 1) -> Counts:
     bodies = {"entry" if entry else name: body for entry, name, body in found}
     totals: dict[str, float] = collections.defaultdict(float)
 
-    def add(body: str, times: float) -> None:
+    def add(body: str, times: float, fused: bool = False) -> None:
         results: dict[str, list[Array]] = {}
         for name, result, operation, operands, attributes in _LINE.findall(body):
             results[name] = arrays_in(result)
+            inner = [bodies[called] for called in re.findall(r"(?:body|calls|to_apply)=(%[\w.-]+)", attributes)]
             if operation in ("while", "call"):
                 trips = re.findall(r'"known_trip_count":\{"n":"(\d+)"', attributes) or [1]
-                add(bodies[re.findall(r"(?:body|to_apply)=(%[\w.-]+)", attributes)[0]], times * int(trips[0]))
+                add(inner[0], times * int(trips[0]), fused)
             elif operation not in _VIEWS and not operation.endswith("-done"):
                 read = [array for operand in _distinct(operands) for array in _picked(results, *operand)]
-                totals["launches"] += times
-                totals["bytes_moved"] += times * sum(x.item_bytes * x.size for x in read + results[name])
-                if routine := re.search(r'custom_call_target="__cudnn\$conv(\w+)"', attributes):
+                if not fused:
+                    totals["launches"] += times
+                    totals["bytes_moved"] += times * sum(x.item_bytes * x.size for x in read + results[name])
+                if operation == "fusion" and "convolution_kind=" in inner[0]:
+                    add(inner[0], times, fused=True)
+                if routine := _ROUTINE.search(attributes):
                     totals["convolution_flops"] += times * _flops(routine[1], attributes, read, results[name][0])
-                    totals["missed_gradients"] += times * _is_missed_gradient(attributes)
+                    totals["missed_gradients"] += times * _is_missed_gradient(routine[1], attributes)
 
     add(bodies["entry"], 1 / iterations)
     return Counts(**totals)
@@ -69,13 +75,18 @@ def _picked(results: dict[str, list[Array]], name: str, element: str) -> list[Ar
 
 def _flops(routine: str, attributes: str, read: list[Array], result: Array) -> int:
     """A multiply and an add for each weight, at each pixel of the forward convolution's output."""
-    kernel, output = {"BackwardFilter": (result, read[1]), "BackwardInput": (read[1], read[0])}.get(
-        routine, (read[1], result)
-    )
-    channels = output.shape[re.findall(r"dim_labels=\S+->(\w+)", attributes)[0].index("f")]
-    return 2 * kernel.size * output.size // channels
+    kernel, output = read[1], result
+    if routine in ("BackwardFilter", "wgrad"):
+        kernel, output = result, read[1]
+    elif routine in ("BackwardInput", "dgrad"):
+        output = read[0]
+    # A call keeps the forward convolution's labels. A fusion labels its own operands.
+    left, right, out = re.findall(r"dim_labels=(\w+)_(\w+)->(\w+)", attributes)[0]
+    axis = {"wgrad": right.index("o"), "dgrad": left.index("f")}.get(routine, out.index("f"))
+    return 2 * kernel.size * output.size // output.shape[axis]
 
 
-def _is_missed_gradient(attributes: str) -> bool:
+def _is_missed_gradient(routine: str, attributes: str) -> bool:
     """No layer has a dilated kernel, or one wider than 4: such a window is a feature map."""
-    return "_dilate=" in attributes or int(re.findall(r"window=\{size=(\d+)", attributes)[0]) > 4
+    odd = "_dilate=" in attributes or int(re.findall(r"window=\{size=(\d+)", attributes)[0]) > 4
+    return odd and routine not in ("wgrad", "dgrad")
