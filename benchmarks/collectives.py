@@ -1,4 +1,4 @@
-"""What a compiled step moves between devices, and how much memory it plans on each.
+"""What a compiled step moves between devices.
 
     JAX_NUM_CPU_DEVICES=8 python -m benchmarks.collectives imagenet128 [batch_size=64 remat=True ...]
 
@@ -7,7 +7,7 @@ It compiles the accelerators' form of the step for simulated devices, and runs n
 
 import re
 import sys
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
 
@@ -40,10 +40,7 @@ def main(name: str, *overrides: str) -> None:
     settings, mesh = load_settings(name, overrides), meshes.make_mesh()
     gan = GAN(settings.fitted(settings.data.num_classes), Backend("tpu", jnp.bfloat16, settings.remat))
     compiled = TrainStep(gan, mesh).compile()
-    memory: Any = compiled.memory_analysis()
-    state, scratch = memory.argument_size_in_bytes / 1e9, memory.temp_size_in_bytes / 1e9
     print(f"{name} {' '.join(overrides)}: {mesh.size} devices, {settings.batch_size // mesh.size} reals on each")
-    print(f"  per device: {state:.2f} GB of state, {scratch:.2f} GB of scratch")
     for kind, traffic in collectives(compiled.as_text() or "").items():
         print(f"  {kind}: {traffic.calls} calls, {traffic.bytes / 1e6:.1f} MB")
 

@@ -153,9 +153,9 @@ def test_attention_in_blocks_matches_the_formula_to_the_second_derivative(positi
     assert np.isfinite(in_blocks(1e3 * arguments[0], *arguments[1:], rows=8)).all()
 
 
-@pytest.mark.parametrize("platform", ["cpu", "gpu"])
-def test_attention_never_holds_its_whole_matrix(platform):
-    gradient = jax.grad(lambda *args: Backend(platform).attend(*args).sum(), (0, 1, 2))
+@pytest.mark.parametrize("backend", [Backend("cpu"), Backend("tpu", remat=True)])
+def test_attention_does_not_hold_its_whole_matrix(backend):
+    gradient = jax.grad(lambda *args: backend.attend(*args).sum(), (0, 1, 2))
     plan = jax.jit(gradient).lower(*[jax.ShapeDtypeStruct((1, 16384, 8), jnp.float32)] * 3).compile().memory_analysis()
     assert plan.temp_size_in_bytes < 4 * 16384**2 / 4
 

@@ -25,6 +25,8 @@ class Backend:
     dtype: Any = jnp.float32  # of feature maps; weights, statistics, scores and losses are always float32
     remat: bool = False  # recompute each block in the backward pass
     flash_attention: bool = False
+    # Attention in blocks takes a third of the memory. On an accelerator it moves a fifth more bytes, so it is not usual.
+    blocked_attention: bool = False
 
     @classmethod
     def detect(cls, precision: str = "auto", remat: bool = False) -> "Backend":
@@ -92,9 +94,9 @@ class Backend:
         if self.flash_attention and softmax_attention.suits_cudnn(query, key, value):
             return softmax_attention.by_cudnn(query, key, value)
         rows = 128 if self.platform == "cpu" else 512  # A CPU's block should stay in its cache.
-        if self.platform == "any" or query.shape[1] <= 2 * rows:
-            return softmax_attention.whole(query, key, value)
-        return softmax_attention.in_blocks(query, key, value, rows)
+        if (self.platform == "cpu" or self.remat or self.blocked_attention) and query.shape[1] > 2 * rows:
+            return softmax_attention.in_blocks(query, key, value, rows)
+        return softmax_attention.whole(query, key, value)
 
     def twice_differentiable(self) -> "Backend":
         """cuDNN's attention has no second derivative."""

@@ -96,7 +96,10 @@ def dry_run(
         summary(gan, mesh),
     ]
     if target:
-        return "\n".join(lines + Plan.compile(gan, mesh).describe(target))
+        lines += Plan.compile(gan, mesh).describe(target)
+        if gan.backend.blocked_attention and (settings.generator.attention or settings.discriminator.attention):
+            lines.append("Attention is counted in blocks. A real GPU gives it to cuDNN, which moves far fewer bytes.")
+        return "\n".join(lines)
     lines.append(f"State: {sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(state)) / 1e6:,.1f} MB.")
     lines.append(f"Work: {iteration_flops(gan) / 1e9:,.1f} GFLOP an iteration at batch {settings.batch_size}.")
     return "\n".join(lines)

@@ -61,8 +61,9 @@ class Accelerators:
         return "gpu" if self.kind == "h100" else "tpu"
 
     def backend(self, precision: str, remat: bool) -> Backend:
-        """cuDNN's attention compiles only on a real GPU, so attention takes the form in blocks."""
-        return Backend(self.platform, jnp.dtype("bfloat16" if precision == "auto" else precision), remat)
+        """cuDNN's attention compiles only on a real GPU, so blocks stand in for it: they need as little memory."""
+        dtype = jnp.dtype("bfloat16" if precision == "auto" else precision)
+        return Backend(self.platform, dtype, remat, blocked_attention=self.platform == "gpu" and dtype == jnp.bfloat16)
 
     def devices(self) -> list[Any]:
         """They can be compiled for, and hold no arrays."""
