@@ -25,7 +25,7 @@ class Backend:
     dtype: Any = jnp.float32  # of feature maps; weights, statistics, scores and losses are always float32
     remat: bool = False  # recompute each block in the backward pass
     flash_attention: bool = False
-    # Attention in blocks takes a third of the memory. On an accelerator it moves a fifth more bytes, so it is not usual.
+    # On an accelerator, attention in blocks takes a third of the memory, but moves a fifth more bytes.
     blocked_attention: bool = False
 
     @classmethod
