@@ -4,13 +4,16 @@ EXTRAS ?=
 VENV ?= .venv
 UV := .tools/bin/uv
 
-.PHONY: quickstart test lint setup test-long test-peers peers
+.PHONY: quickstart test test-fast lint setup test-long test-peers peers
 
 quickstart: setup
 	$(VENV)/bin/python main.py --config=configs/quickstart.py $(ARGS)
 
 test: setup
 	$(VENV)/bin/pytest -n 2 --dist loadfile $(ARGS)
+
+test-fast: setup
+	$(VENV)/bin/pytest -n 2 --dist loadfile -m "not slow and not long and not peers" $(ARGS)
 
 lint: setup
 	$(VENV)/bin/ruff check

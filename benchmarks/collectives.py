@@ -11,9 +11,9 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 
-from circlegan_jax import mesh as meshes
 from circlegan_jax.config import load_settings
 from circlegan_jax.layers.backend import Backend
+from circlegan_jax.support import mesh as meshes
 from circlegan_jax.training.counts import arrays_in
 from circlegan_jax.training.gan import GAN
 from circlegan_jax.training.step import TrainStep

@@ -55,7 +55,7 @@ class Pieces:
     def reference(self) -> None:
         platforms = "cpu" if self.rehearse else "cuda,cpu"
         chosen = ["-k", "bfloat16"] if self.rehearse else []
-        tests = "tests/test_reference.py", "tests/test_layers.py"
+        tests = "tests/methods/test_reference.py", "tests/layers"
         self.python("reference", "-m", "pytest", *tests, *chosen, JAX_PLATFORMS=platforms, XLA_FLAGS="")
 
     def race(self, log: str, *arguments: str, tiny: list[str] = TINY, folder: str = "") -> None:

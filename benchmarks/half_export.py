@@ -10,7 +10,8 @@ import sys
 import jax
 import numpy as np
 
-from circlegan_jax import exports, load
+from circlegan_jax import load
+from circlegan_jax.models import exports
 
 
 def main(workdir: str, out: str) -> None:

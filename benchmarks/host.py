@@ -4,7 +4,6 @@ python -m benchmarks.host
 """
 
 import contextlib
-import json
 import pathlib
 import statistics
 import sys
@@ -14,7 +13,8 @@ from unittest import mock
 
 import numpy as np
 
-from circlegan_jax import load_config, train
+from circlegan_jax import load_config, train, tune_process
+from circlegan_jax.runs.workdir import Workdir
 from circlegan_jax.training import feeding, step
 from circlegan_jax.training.state import State
 
@@ -36,11 +36,11 @@ def milliseconds(folder: pathlib.Path, per_dispatch: int, resident: bool) -> flo
         contextlib.redirect_stdout(sys.stderr),
     ):
         train(load_config("cifar10", fields), workdir)
-    rows = (workdir / "metrics.jsonl").read_text().splitlines()
-    return 1e3 * statistics.median(json.loads(row)["seconds_per_step"] for row in rows)
+    return 1e3 * statistics.median(row["seconds_per_step"] for row in Workdir.at(workdir).metrics())
 
 
 def main(folder: pathlib.Path) -> None:
+    tune_process()
     images = np.random.default_rng(0).integers(0, 256, (50_000, 32, 32, 3), np.uint8)
     np.savez(folder / "data.npz", images=images, labels=np.arange(len(images)) % 10)
     for per_dispatch, resident in ((10, True), (10, False), (1, False)):

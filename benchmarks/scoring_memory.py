@@ -15,12 +15,12 @@ import time
 import jax
 import numpy as np
 
+from circlegan_jax.config.sections import EvaluationSettings
 from circlegan_jax.data.dataset import Dataset
 from circlegan_jax.evaluation.evaluator import Evaluator
 from circlegan_jax.evaluation.extractors import Extractor, pretrained_extractor
 from circlegan_jax.evaluation.features import extract
 from circlegan_jax.evaluation.reference import Reference
-from circlegan_jax.fields import EvaluationSettings
 
 
 def project(matrix: jax.Array, images: jax.Array) -> tuple[jax.Array, jax.Array]:

@@ -22,12 +22,16 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from ml_collections import ConfigDict
 
 from benchmarks.worker import jax_side, random_batches
-from circlegan_jax import files, load, load_config, runtime, train
-from circlegan_jax.config import load_settings
+from circlegan_jax import load, train
+from circlegan_jax.config import load_settings, overridden
+from circlegan_jax.config.settings import Settings
 from circlegan_jax.layers.backend import Backend
-from circlegan_jax.settings import Settings
+from circlegan_jax.networks.resnet import ResNetGeneratorSpec, ResNetTrunkSpec
+from circlegan_jax.runs.workdir import Workdir
+from circlegan_jax.support import files, runtime
 from circlegan_jax.training.gan import GAN
 from circlegan_jax.training.overview import iteration_flops
 
@@ -84,10 +88,9 @@ def train_on_noise(config: dict[str, Any], folder: pathlib.Path, overrides: dict
     images, labels = (x.reshape(-1, *x.shape[2:]) for x in random_batches(config, 8))
     class_names = np.arange(max(config["data"]["num_classes"], 1))
     np.savez(folder / "data.npz", images=images, labels=labels, class_names=class_names)
-    (folder / "config.json").write_text(json.dumps(config))
     fields = {"data.source": str(folder / "data.npz"), **overrides}
     with contextlib.redirect_stdout(sys.stderr):
-        train(load_config(folder / "config.json", fields), folder / "run")
+        train(overridden(ConfigDict(config), fields), folder / "run")
     return folder / "run"
 
 
@@ -105,7 +108,7 @@ def whole_loop(config: dict[str, Any], step_seconds: float, duration: float) -> 
     }
     with tempfile.TemporaryDirectory() as scratch:
         run = train_on_noise(config, pathlib.Path(scratch), overrides)
-        seconds = [json.loads(line)["seconds_per_step"] for line in (run / "metrics.jsonl").read_text().splitlines()]
+        seconds = [row["seconds_per_step"] for row in Workdir.at(run).metrics()]
         model, count = load(run), min(max(round(config["batch_size"] * 20 / step_seconds), 64), 4096)
         model.sample(1)
         start = time.perf_counter()
@@ -139,11 +142,13 @@ def describe(name: str, result: dict[str, Any]) -> str:
 def in_torch(settings: Settings) -> bool:
     """Whether benchmarks/torch_baseline.py does the same work."""
     g, d, method = settings.generator, settings.discriminator, (settings.head.name, settings.loss.name)
-    circlegan = method == ("circle", "relativistic")
-    sagan = method == ("linear", "hinge") and d.norm == "none" and settings.data.num_classes > 0 and not d.classifier
-    resnets = g.architecture == d.architecture == "resnet" and g.conditioning == "table" and d.hidden_width == "output"
+    if not (isinstance(g.network, ResNetGeneratorSpec) and isinstance(d.network, ResNetTrunkSpec)):
+        return False
+    circlegan, projecting = method == ("circle", "relativistic"), settings.data.num_classes > 0 and not d.classifier
+    sagan = method == ("linear", "hinge") and d.network.norm == "none" and projecting
+    resnets = g.network.conditioning == "table" and d.network.hidden_width == "output"
     extras = d.updates > 1 or g.batch_multiple > 1 or d.gradient_penalty or g.orthogonal_penalty or settings.augment
-    return (circlegan or sagan) and resnets and not extras
+    return (circlegan or sagan) and resnets and not (extras or settings.regularisers or settings.schedules)
 
 
 def write_profile(config: dict[str, Any], folder: pathlib.Path) -> None:
@@ -177,7 +182,7 @@ def parse(arguments: list[str] | None) -> argparse.Namespace:
 def main(arguments: list[str] | None = None) -> None:
     args = parse(arguments)
     os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # The sides share one GPU.
-    runtime.start()
+    runtime.tune_process()
     backend = Backend.detect()
     gpu, rate = backend.platform == "gpu", matrix_rate(backend)
     sides = (args.sides or ("eager,compile" if gpu else "eager,eager_malloc")).split(",") if args.torch_python else []

@@ -29,17 +29,17 @@ def random_batches(config: dict[str, Any], count: int) -> tuple[np.ndarray, np.n
 def jax_side(config: dict[str, Any]) -> Side:
     import jax
 
-    from circlegan_jax import mesh as meshes
-    from circlegan_jax import runtime
+    from circlegan_jax.config.settings import Settings
     from circlegan_jax.layers.backend import Backend
-    from circlegan_jax.settings import Settings
+    from circlegan_jax.support import mesh as meshes
+    from circlegan_jax.support import runtime
     from circlegan_jax.training.feeding import steps_per_dispatch
     from circlegan_jax.training.gan import GAN
     from circlegan_jax.training.state import initial_state
     from circlegan_jax.training.step import Controls, TrainStep, batches_per_step
     from circlegan_jax.training.tally import Tally
 
-    runtime.start()
+    runtime.tune_process()
     settings, mesh = Settings.from_dict(config), meshes.make_mesh(jax.devices()[:1])
     gan = GAN(settings, Backend.detect(settings.precision, settings.remat))
     step, size = TrainStep(gan, mesh), steps_per_dispatch(gan, 1)

@@ -1,4 +1,10 @@
-"""CircleGAN, SAGAN and their baselines in JAX and Flax."""
+"""CircleGAN, SAGAN and their baselines in JAX and Flax.
+
+    train(load_config("quickstart"), "runs/a")
+    images = load("runs/a").sample(16)
+
+To add a GAN of your own, subclass from `circlegan_jax.methods` and `circlegan_jax.networks`.
+"""
 
 import importlib
 import os
@@ -9,24 +15,66 @@ os.environ.setdefault("EPATH_USE_TF", "0")
 
 if TYPE_CHECKING:
     from circlegan_jax.config import load_config
-    from circlegan_jax.data.sources import open_dataset
-    from circlegan_jax.errors import UserError
-    from circlegan_jax.loading import load
+    from circlegan_jax.data.dataset import Dataset
+    from circlegan_jax.data.sources import open_dataset, prepare
+    from circlegan_jax.evaluation.scoring import evaluate
+    from circlegan_jax.models.sampling import Model
+    from circlegan_jax.reporting.comparisons import save_nearest, save_tsne
+    from circlegan_jax.reporting.pictures import save_attention, save_interpolation, save_samples
+    from circlegan_jax.reporting.report import write_report
+    from circlegan_jax.runs.loading import export, load
+    from circlegan_jax.support.errors import Diverged, Stopped, UserError
+    from circlegan_jax.support.runtime import tune_process
+    from circlegan_jax.training.dry_run import dry_run
     from circlegan_jax.training.loop import train
 
-__all__ = ["UserError", "load", "load_config", "open_dataset", "train"]
+__all__ = [
+    "Dataset",
+    "Diverged",
+    "Model",
+    "Stopped",
+    "UserError",
+    "dry_run",
+    "evaluate",
+    "export",
+    "load",
+    "load_config",
+    "open_dataset",
+    "prepare",
+    "save_attention",
+    "save_interpolation",
+    "save_nearest",
+    "save_samples",
+    "save_tsne",
+    "train",
+    "tune_process",
+    "write_report",
+]
 
 _HOMES = {
-    "UserError": "errors",
-    "load": "loading",
-    "load_config": "config",
-    "open_dataset": "data.sources",
-    "train": "training.loop",
+    "support.errors": ("Diverged", "Stopped", "UserError"),
+    "models.sampling": ("Model",),
+    "data.dataset": ("Dataset",),
+    "config": ("load_config",),
+    "data.sources": ("open_dataset", "prepare"),
+    "training.loop": ("train",),
+    "training.dry_run": ("dry_run",),
+    "runs.loading": ("export", "load"),
+    "evaluation.scoring": ("evaluate",),
+    "reporting.pictures": ("save_attention", "save_interpolation", "save_samples"),
+    "reporting.comparisons": ("save_nearest", "save_tsne"),
+    "reporting.report": ("write_report",),
+    "support.runtime": ("tune_process",),
 }
 
 
 def __getattr__(name: str) -> Any:
     """Imports on first use, so that `--help` does not wait for JAX."""
-    if name not in _HOMES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+    for home, names in _HOMES.items():
+        if name in names:
+            return getattr(importlib.import_module(f"{__name__}.{home}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

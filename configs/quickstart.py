@@ -6,8 +6,7 @@ python main.py --config=configs/quickstart.py:sagan    # any of METHODS at this 
 
 from ml_collections import ConfigDict
 
-from circlegan_jax.config import load_config
-from circlegan_jax.errors import UserError
+from circlegan_jax import UserError, load_config
 
 METHODS = {
     "circlegan": "cifar10",

@@ -72,6 +72,9 @@ watch() {
   done
 }
 
+# gcloud refuses to reach several hosts through an ssh agent that lacks its key. With no agent, it reads the key.
+if [[ ${SSH_AUTH_SOCK-} && ! $PRINT ]]; then ssh-add -T ~/.ssh/google_compute_engine.pub 2>/dev/null || unset SSH_AUTH_SOCK; fi
+
 case $action in
   logs) on all 'tail -n 100 -F circlegan/job.log' ;;
   stop) on all 'bash circlegan/launch/tpu_worker.sh stop' ;;
@@ -87,8 +90,6 @@ case $action in
     esac
     need RUNTIME
     SLICES=1 check_for_tpus 80 "$@"
-    # gcloud refuses to reach several hosts through an ssh agent that lacks its key. With no agent, it reads the key.
-    [[ $PRINT ]] || ssh-add -T ~/.ssh/google_compute_engine.pub 2>/dev/null || unset SSH_AUTH_SOCK
     # Packed once, so that a restart days later runs the same code.
     scratch=$(mktemp -d)
     trap 'rm -rf "$scratch"' EXIT

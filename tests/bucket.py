@@ -11,6 +11,7 @@ class Bucket(http.server.ThreadingHTTPServer):
     def __init__(self):
         super().__init__(("127.0.0.1", 0), Handler)
         self.objects, self.uploads, self.downloads, self.writes = {}, [], [], []
+        self.bytes_allowed = float("inf")  # in one upload
         self.url = f"http://127.0.0.1:{self.server_port}"
 
     def put(self, name, content):
@@ -68,8 +69,10 @@ class Handler(http.server.BaseHTTPRequestHandler):
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         if "upload_id" in query:
             name, content = bucket.uploads[int(query["upload_id"])]
+            if len(content) + len(body) > bucket.bytes_allowed:
+                return self.reply({"error": {"code": 403, "message": "Forbidden"}}, 403)
             content += body
-            if self.headers["Content-Range"].endswith("*"):
+            if not self.headers["Content-Range"].endswith(f"/{len(content)}"):
                 return self.reply(b"", 308, Range=f"bytes=0-{len(content) - 1}")
         elif query["uploadType"] == "resumable":
             bucket.uploads.append((json.loads(body)["name"], bytearray()))
@@ -81,5 +84,5 @@ class Handler(http.server.BaseHTTPRequestHandler):
         self.reply(bucket.facts(name))
 
     def do_DELETE(self):
-        del self.server.objects[self.parsed()[1]]
+        self.server.objects.pop(self.parsed()[1], None)  # With no name, it cancels an upload.
         self.reply(b"", 204)

@@ -8,9 +8,10 @@ from flax import traverse_util
 from PIL import Image
 
 from circlegan_jax import cli, load_config
-from circlegan_jax.checkpoints import Checkpoint
+from circlegan_jax.config.settings import Settings
 from circlegan_jax.layers.backend import Backend
-from circlegan_jax.settings import Settings
+from circlegan_jax.runs.checkpoints import Checkpoint
+from circlegan_jax.runs.workdir import Workdir
 from circlegan_jax.training.gan import GAN
 
 ROOT = pathlib.Path(__file__).parents[1]
@@ -74,6 +75,10 @@ def write_tree(root, contents):
 
 def circlegan(*arguments):
     cli.run([str(argument) for argument in arguments])
+
+
+def kept_steps(workdir):
+    return Workdir.at(workdir).kept_steps()
 
 
 def metrics(workdir):

@@ -21,7 +21,7 @@ def our_path(name):
 
 class Reference:
     def __init__(self, kind):
-        self.values = dict(np.load(ROOT / "tests" / "data" / f"circlegan_{kind}.npz"))
+        self.values = dict(np.load(ROOT / "tests" / "fixtures" / f"circlegan_{kind}.npz"))
         self.conditional = kind == "conditional"
 
     def gan(self, score, backend=None):
@@ -43,7 +43,7 @@ class Reference:
         return traverse_util.unflatten_dict(named, sep="/")
 
     def variables(self):
-        return [{"params": self.tree("weights/")[network], "spectral": {}} for network in "GD"]
+        return [{"params": self.tree("weights/")[network]} for network in "GD"]
 
     def inputs(self, iteration, half):
         real, z, real_labels, fake_labels = (

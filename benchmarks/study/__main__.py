@@ -20,14 +20,15 @@ from benchmarks.study.judge import Judge
 from benchmarks.study.plans import PLANS
 from benchmarks.study.records import hold_to_terms, kept
 from benchmarks.study.runs import Entrant
-from circlegan_jax import UserError, files, open_dataset, runtime
+from circlegan_jax import UserError, open_dataset
 from circlegan_jax.cli.parser import positive
 from circlegan_jax.config import load_settings
+from circlegan_jax.config.settings import Settings
 from circlegan_jax.data.dataset import Dataset
-from circlegan_jax.errors import listing
 from circlegan_jax.evaluation.classifier import PUBLISHED, accuracy
 from circlegan_jax.evaluation.reference import Reference, relabelled
-from circlegan_jax.settings import Settings
+from circlegan_jax.support import files, runtime
+from circlegan_jax.support.errors import listing
 
 
 def parse(arguments: list[str] | None) -> argparse.Namespace:
@@ -95,7 +96,7 @@ def run(args: argparse.Namespace) -> None:
         raise UserError(f"The methods of this plan are {listing(plan.methods)}, not {listing(unknown)}.")
     if ignored := [item for item in args.set if plan.ignores(item.partition("=")[0]) or item.startswith("seed=")]:
         raise UserError(f"Each run of this plan has its own value in place of {listing(ignored)}.")
-    runtime.start()
+    runtime.tune_process()
     judge = make_judge(base, args)
     for name in names:  # A mistake is refused before anything is written.
         plan.methods[name].settings(base, args.max_updates).fitted(len(judge.train.class_names))

@@ -1,12 +1,13 @@
 """What each study compares, and how a method is put on equal terms with the others."""
 
 import dataclasses
+import functools
 from typing import Any
 
 from circlegan_jax.config import as_config, load_config, overridden
-from circlegan_jax.fields import Weights
+from circlegan_jax.config.sections import Weights
+from circlegan_jax.config.settings import Settings
 from circlegan_jax.layers.backend import Backend
-from circlegan_jax.settings import Settings
 from circlegan_jax.training.gan import GAN
 from circlegan_jax.training.overview import iteration_flops
 
@@ -33,9 +34,11 @@ class Method:
         values, own = base.to_dict(), load_config(self.paper, self.overrides).to_dict()
         values |= {name: own[name] for name in OWN}
         for network, shared in SHARED.items():
-            values[network] = own[network] | {name: values[network][name] for name in shared}
+            values[network] = own[network] | {name: values[network][name] for name in shared if name in values[network]}
         d = values["discriminator"]
-        d["dropout"] = min(d["dropout"], base.discriminator.dropout)  # A narrow D cannot bear a wide one's.
+        d["dropout"] = min(
+            d["dropout"], base.to_dict()["discriminator"]["dropout"]
+        )  # A narrow D cannot bear a wide one's.
         d["updates"] = min(d["updates"], max_updates or d["updates"])
         return Settings.from_dict(values)
 
@@ -91,10 +94,12 @@ PLANS = {
 }
 
 
-def at_equal_compute(settings: Settings, base: Settings, num_classes: int) -> Settings:
-    """With as many steps as the base's whole run pays for."""
+def steps_at_equal_compute(settings: Settings, base: Settings, num_classes: int) -> int:
+    """As many as the base's whole run pays for."""
+    return max(round(base.steps * _flops(base.fitted(num_classes)) / _flops(settings.fitted(num_classes))), 1)
 
-    def flops(of: Settings) -> float:  # in the accelerators' forms, so that the count is the same on any machine
-        return iteration_flops(GAN(of.fitted(num_classes), Backend("gpu")))
 
-    return dataclasses.replace(settings, steps=max(round(base.steps * flops(base) / flops(settings)), 1))
+@functools.cache
+def _flops(settings: Settings) -> float:
+    """In the accelerators' forms, so that the count is the same on any machine."""
+    return iteration_flops(GAN(settings, Backend("gpu")))

@@ -8,15 +8,16 @@ from collections.abc import Callable
 from typing import Any
 
 from benchmarks.study.judge import Judge
-from benchmarks.study.plans import Method, Plan, at_equal_compute
-from benchmarks.study.records import hold_to_terms, kept
-from circlegan_jax import files, load, train
-from circlegan_jax.checkpoints import kept_steps
+from benchmarks.study.plans import Method, Plan, steps_at_equal_compute
+from benchmarks.study.records import hold_to_terms, kept, terms_of
+from circlegan_jax import load, train
 from circlegan_jax.config import as_config
+from circlegan_jax.config.sections import Weights
+from circlegan_jax.config.settings import Settings
 from circlegan_jax.data.dataset import Dataset
-from circlegan_jax.errors import Diverged
-from circlegan_jax.fields import Weights
-from circlegan_jax.settings import Settings
+from circlegan_jax.runs.workdir import Workdir
+from circlegan_jax.support.errors import Diverged
+from circlegan_jax.support.hashing import digest_of
 
 RATE_FACTOR = 3
 MOST_RATES = 5
@@ -46,9 +47,12 @@ class Entrant:
     @functools.cached_property
     def settings(self) -> Settings:
         settings = self.method.settings(self.base, self.max_updates)
-        if self.plan.contest:
-            return at_equal_compute(settings, self.base, len(self.judge.train.class_names))
-        return settings
+        if not self.plan.contest:
+            return settings
+        # Counting takes a trace of each step, which a resumed study is spared.
+        count = functools.partial(steps_at_equal_compute, settings, self.base, len(self.judge.train.class_names))
+        key = digest_of(terms_of(settings.to_dict()), terms_of(self.base.to_dict()))[:12]
+        return dataclasses.replace(settings, steps=kept(self.folder / f"steps_{key}.json", count))
 
     @property
     def weights(self) -> tuple[Weights, ...]:
@@ -104,9 +108,7 @@ class Entrant:
 
         def course() -> dict[str, dict[str, float]]:
             """Overfitting shows as a distance that turns upwards."""
-            earlier = [
-                step for step in kept_steps(files.resolve(workdir))[:-1] if step % self.base.checkpoint_every == 0
-            ]
+            earlier = [step for step in Workdir.at(workdir).kept_steps()[:-1] if step % self.base.checkpoint_every == 0]
             return {
                 name: {str(step): self.judge.distance(self.samples(workdir, name, step)) for step in earlier}
                 for name in self.weights

@@ -9,10 +9,12 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 from benchmarks.study.plans import Plan
-from circlegan_jax import files, load
-from circlegan_jax.errors import listing
-from circlegan_jax.fields import Weights
-from circlegan_jax.figures import grids, plots
+from circlegan_jax import load
+from circlegan_jax.config.sections import Weights
+from circlegan_jax.models import grids
+from circlegan_jax.reporting import plots
+from circlegan_jax.support import files
+from circlegan_jax.support.errors import listing
 
 SAMPLES = 16
 

@@ -1,21 +1,29 @@
 """The command line. Parsing imports nothing heavy, so `--help` and a mistyped flag answer at once."""
 
 import contextlib
-import importlib
 import os
 import sys
 import traceback
 from collections.abc import Sequence
 
 from circlegan_jax.cli.parser import parse
-from circlegan_jax.errors import Passing, UserError, naming_memory_limits
+from circlegan_jax.support.errors import Passing, Stopped, UserError, naming_memory_limits
 
 
 def run(arguments: Sequence[str]) -> None:
-    args = parse(arguments)
-    module, function = args.handler
+    flags = {name: value for name, value in vars(parse(arguments)).items() if value is not None}
+    command, code = flags.pop("command"), flags.pop("code", [])
+
+    from circlegan_jax.cli import commands, spelling
+
+    if command == "train":
+        spelling.check(flags["config"], flags["overrides"], bool(code))
+    for path in code:
+        from circlegan_jax.support.user_code import run_file
+
+        run_file(path)
     with naming_memory_limits("Lower --batch_size, free the device, or use the CPU with JAX_PLATFORMS=cpu."):
-        getattr(importlib.import_module(f"{__name__}.{module}"), function)(args)
+        getattr(commands, command)(**flags)
 
 
 def main() -> None:
@@ -24,6 +32,8 @@ def main() -> None:
     worth_a_restart = 42 if os.environ.get("CIRCLEGAN_DISTRIBUTED") == "1" else 1
     try:
         run(sys.argv[1:])
+    except Stopped as stopped:
+        sys.exit(128 + stopped.signal)
     except (Passing, OSError) as error:
         _fail(f"Error: {error}", worth_a_restart)
     except UserError as error:

@@ -4,7 +4,7 @@ import argparse
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
-from circlegan_jax.errors import suggestion
+from circlegan_jax.support.errors import suggestion
 
 SOURCE = "a folder, a zip or tar archive, an .npz, prepared data, or tfds:NAME"
 EXAMPLES = """With no command it trains:
@@ -75,12 +75,16 @@ def build() -> tuple[Parser, dict[str, Parser]]:
     )
     commands = parser.add_subparsers(metavar="COMMAND", required=True)
 
-    def add(name: str, module: str, summary: str) -> Parser:
+    def add(name: str, summary: str) -> Parser:
         command = commands.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")
-        command.set_defaults(handler=(module, name))
+        command.set_defaults(command=name)
+        if name not in ("prepare", "download"):
+            command.add_argument(
+                "--code", action="append", metavar="FILE", help="a Python file with your own networks or methods"
+            )
         return command
 
-    command = add("train", "training", "train a model, or resume its run")
+    command = add("train", "train a model, or resume its run")
     command.add_argument(
         "--config", required=True, help="a shipped config's name, or a file; NAME:ARGUMENT passes an argument"
     )
@@ -102,11 +106,11 @@ def build() -> tuple[Parser, dict[str, Parser]]:
     command.add_argument("--processes", type=positive, default=1, help="for --check_data: how many the job will have")
     command.add_argument("--host_gb", type=float, help="for --check_data: the room on each host of a job in the cloud")
 
-    command = add("sample", "pictures", "draw images")
+    command = add("sample", "draw images")
     _drawing_flags(command, 64, "grid.png", kinds="a grid (.png, .jpg, .webp), an .npz, or a folder for PNGs by class")
     command.add_argument("--batch_size", type=positive, default=256, help="images in memory at a time; it changes none")
 
-    command = add("interpolate", "pictures", "draw paths between latents and between classes")
+    command = add("interpolate", "draw paths between latents and between classes")
     _drawing_flags(command, 8, "interpolation.png", "paths", "strips (.png, .jpg) or an animation (.gif, .webp)")
     command.add_argument(
         "--between", choices=("latents", "classes", "both"), default="latents", help="what changes along a path"
@@ -115,17 +119,17 @@ def build() -> tuple[Parser, dict[str, Parser]]:
         "--frames", type=positive, help="from one stop to the next (default: 10, or 24 in an animation)"
     )
 
-    command = add("nearest", "pictures", "show the training images nearest to each sample, as a check on memorising")
+    command = add("nearest", "show the training images nearest to each sample, as a check on memorising")
     _drawing_flags(command, 10, "nearest.png", "samples")
     command.add_argument("--neighbours", type=positive, default=5)
     _reference_flags(command)
 
-    command = add("attention", "pictures", "draw the generator's attention maps")
+    command = add("attention", "draw the generator's attention maps")
     _drawing_flags(command, 6, "attention.png")
     command.add_argument("--points", type=point, nargs="+", metavar="X,Y", help="query points, each from 0 to 1")
     command.add_argument("--resolution", type=positive, help="which layer (default: the last)")
 
-    command = add("evaluate", "scoring", "score a run, or any images against any others")
+    command = add("evaluate", "score a run, or any images against any others")
     _model_flags(command, required=False)
     command.add_argument("--images", metavar="SOURCE", help="what to score, in place of a run")
     _reference_flags(command)
@@ -143,27 +147,27 @@ def build() -> tuple[Parser, dict[str, Parser]]:
     _classifier_flags(command)
     command.add_argument("--out", help="a JSON file for the scores and their protocol")
 
-    command = add("tsne", "scoring", "plot real and generated images in a classifier's features")
+    command = add("tsne", "plot real and generated images in a classifier's features")
     _drawing_flags(command, 250, "tsne.png", "real and generated images of each class")
     _reference_flags(command)
     _classifier_flags(command)
 
-    command = add("report", "sharing", "write report.html in a run's workdir")
+    command = add("report", "write report.html in a run's workdir")
     command.add_argument("--workdir", required=True)
 
-    command = add("export", "sharing", "write a small folder with the generator")
+    command = add("export", "write a small folder with the generator")
     _model_flags(command)
     command.add_argument("--out", required=True, metavar="DIR")
     command.add_argument("--discriminator", action="store_true", help="add D, for those who will fine-tune it")
 
-    command = add("prepare", "data", "decode and resize a source once, for fast random reads")
+    command = add("prepare", "decode and resize a source once, for fast random reads")
     command.add_argument("--source", required=True, help=SOURCE)
     command.add_argument("--out", required=True, metavar="DIR")
     command.add_argument("--image_size", type=positive, help="(default: the size the images have)")
     command.add_argument("--channels", type=int, choices=(1, 3))
     _source_flags(command)
 
-    command = add("download", "data", "download and prepare a stock TFDS set; needs the tfds extra")
+    command = add("download", "download and prepare a stock TFDS set; needs the tfds extra")
     command.add_argument("--source", required=True, metavar="tfds:NAME")
     command.add_argument("--data_dir", help="TFDS's folder")
     command.add_argument(
@@ -200,5 +204,5 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
         commands[rest[0]].error(
             f"there is no flag {unknown[0]}.{suggestion(unknown[0].partition('=')[0], known) or hint}"
         )
-    args.overrides = overrides
+    args.overrides = overrides if args.command == "train" else None
     return args

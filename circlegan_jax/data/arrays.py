@@ -6,8 +6,9 @@ import zlib
 
 import numpy as np
 
-from circlegan_jax.data.dataset import Dataset, digest_of
-from circlegan_jax.errors import UserError, listing
+from circlegan_jax.data.dataset import Dataset
+from circlegan_jax.support.errors import UserError, listing
+from circlegan_jax.support.hashing import digest_of
 
 MAX_BYTES = 16 << 30  # unpacked; an .npz is read whole
 

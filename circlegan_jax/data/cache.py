@@ -9,11 +9,11 @@ from collections.abc import Iterator
 from etils import epath
 from filelock import FileLock
 
-from circlegan_jax import files
-from circlegan_jax.console import own_progress
-from circlegan_jax.data.dataset import digest_of
 from circlegan_jax.data.prepared import MANIFEST
-from circlegan_jax.errors import UserError
+from circlegan_jax.support import files
+from circlegan_jax.support.console import own_progress
+from circlegan_jax.support.errors import UserError
+from circlegan_jax.support.hashing import digest_of
 
 STREAMS = 16  # files copied at a time
 

@@ -7,7 +7,7 @@ import re
 import unicodedata
 from collections.abc import Iterable, Sequence
 
-from circlegan_jax.errors import UserError, listing, suggestion
+from circlegan_jax.support.errors import UserError, listing, suggestion
 
 ASSETS = pathlib.Path(__file__).parent / "assets"
 Classes = str | int | Iterable[str | int] | None

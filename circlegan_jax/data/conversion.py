@@ -5,6 +5,7 @@ processes can share it through a folder or a bucket, with no message between the
 """
 
 import concurrent.futures
+import contextlib
 import dataclasses
 import math
 import threading
@@ -14,17 +15,19 @@ from collections.abc import Callable
 import numpy as np
 from etils import epath
 
-from circlegan_jax import files
-from circlegan_jax.console import own_progress
 from circlegan_jax.data import prepared
 from circlegan_jax.data.decoding import check_size, decode_records
 from circlegan_jax.data.images import CORES, Target
 from circlegan_jax.data.records import Records
+from circlegan_jax.support import files
+from circlegan_jax.support.console import own_progress
+from circlegan_jax.support.errors import UserError
 
 SHARDS = 128  # enough to share out, and few enough to keep open
 LEAST_SHARD_BYTES = 16 << 20
 CORES_PER_READER = 8  # that one stream from a bucket can keep busy
-POLL_SECONDS = 2.0
+POLL_SECONDS, MEETING_SECONDS = 2.0, 600
+BEGUN = "begun"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -55,14 +58,20 @@ class Conversion:
         return [index for index in range(len(self.shards)) if prepared.shard_name(index) not in names]
 
     def bytes_missing(self, folder: epath.Path) -> int:
-        shards = self.shards
-        return sum(len(shards[index]) for index in self.missing(folder)) * math.prod(self.shape)
+        """Drafts count as room, since they will be written over."""
+        shards, drafted = self.shards, 0
+        for draft in filter(files.is_draft, files.children(folder)):
+            with contextlib.suppress(FileNotFoundError):  # Another process has finished it.
+                drafted += draft.stat().length
+        return sum(len(shards[index]) for index in self.missing(folder)) * math.prod(self.shape) - drafted
 
     def run(self, folder: epath.Path, index: int = 0, count: int = 1) -> None:
         """Does the share of process `index` of `count`, and returns when `folder` is whole."""
         if prepared.is_whole(folder):
             return
         files.check_room(folder, self.bytes_missing(folder), "The decoded images")
+        if count > 1:
+            _meet_in(folder, index)
         while not prepared.is_whole(folder):
             self._write_shards(folder, range(index, len(self.shards), count))
             if index == 0 and not self.missing(folder):
@@ -76,7 +85,7 @@ class Conversion:
         if not (folder / prepared.LABELS).exists():
             prepared.write_labels(folder / prepared.LABELS, np.concatenate(list(map(prepared.read_labels, parts))))
         for path in files.children(folder):
-            if path in parts or files.is_draft(path):
+            if path in parts or path.name == BEGUN or files.is_draft(path):
                 path.unlink()
         prepared.write_manifest(folder, self.records, self.shape, len(self.shards[0]))
 
@@ -84,11 +93,11 @@ class Conversion:
         shards, stopping = self.shards, threading.Event()
         due = [index for index in self.missing(folder) if index in mine]
         total, left = (sum(len(shards[index]) for index in indices) for indices in (mine, due))
-        readers = max(min(CORES // CORES_PER_READER, len(due)), 1)
+        readers = max(min(CORES // CORES_PER_READER, len(mine) // 4), 1)  # A stop loses the shards that are open.
 
         def write(index: int) -> None:
             labels, records = [], self.between(shards[index].start, shards[index].stop)
-            with files.replacing(folder / prepared.shard_name(index)) as shard:
+            with files.replacing(folder / prepared.shard_name(index), sole_writer=True) as shard:
                 for record, pixels, _ in decode_records(records, self.target, math.ceil(CORES / readers)):
                     if stopping.is_set():
                         raise concurrent.futures.CancelledError
@@ -111,3 +120,14 @@ class Conversion:
 
 def _labels_name(index: int) -> str:
     return f"labels-{index:05d}.npy"
+
+
+def _meet_in(folder: epath.Path, index: int) -> None:
+    """In a folder that is each host's own, all would wait for ever for the others' shards."""
+    if index == 0:
+        return files.write_bytes(folder / BEGUN, b"")
+    deadline = time.monotonic() + MEETING_SECONDS
+    while not {BEGUN, prepared.LABELS} & {path.name for path in files.children(folder)}:
+        if time.monotonic() > deadline:
+            raise UserError(f"The first process has not appeared in {folder}. All hosts must see one --workdir.")
+        time.sleep(POLL_SECONDS)

@@ -1,7 +1,6 @@
 """What every source opens as."""
 
 import dataclasses
-import hashlib
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -10,18 +9,11 @@ import numpy as np
 
 from circlegan_jax.data.classes import readable
 from circlegan_jax.data.images import Target, stack_on_all_cores, to_pixels
-from circlegan_jax.errors import listing
+from circlegan_jax.support.errors import listing
+from circlegan_jax.support.hashing import digest_of
 
 MEMORY_LIMIT = 2 << 30  # bytes of decoded images that are held in memory
 Rows = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
-
-
-def digest_of(*parts: Any) -> str:
-    """A hash of arrays' bytes and of anything else's repr."""
-    digest = hashlib.sha256()
-    for part in parts:
-        digest.update(np.ascontiguousarray(part).data if isinstance(part, np.ndarray) else ascii(part).encode())
-    return digest.hexdigest()
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -41,6 +33,7 @@ class Dataset(Sequence[tuple[np.ndarray, int]]):
 
     @classmethod
     def of_arrays(cls, images: np.ndarray, labels: np.ndarray, class_names: list[str], digest: str) -> "Dataset":
+        """From uint8 NHWC images that are in memory."""
         labels = labels.astype(np.int32)
         shape = (images.shape[1], images.shape[2], images.shape[3])
         return cls(lambda rows: (images[rows], labels[rows]), len(images), shape, class_names, digest, labels, (), True)
@@ -56,10 +49,12 @@ class Dataset(Sequence[tuple[np.ndarray, int]]):
 
     @property
     def class_counts(self) -> list[int]:
+        """How many images each class has."""
         return np.bincount(self.labels, minlength=len(self.class_names)).tolist() if self.class_names else []
 
     @property
     def nbytes(self) -> int:
+        """The size of all the pixels."""
         return self.size * int(np.prod(self.shape))
 
     @property
@@ -73,10 +68,12 @@ class Dataset(Sequence[tuple[np.ndarray, int]]):
         return min(min(shape[:2]) for shape in (*self.earlier_shapes, self.shape))
 
     def chunks(self, rows: int = 256) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """All the images and labels in order, `rows` at a time."""
         for start in range(0, self.size, rows):
             yield self.read(np.arange(start, min(start + rows, self.size)))
 
     def subset(self, rows: np.ndarray) -> "Dataset":
+        """Those rows alone."""
         labels, digest = self.labels[rows], digest_of(self.digest, rows)
         return dataclasses.replace(
             self, read=lambda at: self.read(rows[at]), size=len(rows), labels=labels, digest=digest
@@ -104,6 +101,7 @@ class Dataset(Sequence[tuple[np.ndarray, int]]):
         return dataclasses.replace(self, read=lambda rows: (images[rows], labels[rows]), labels=labels, in_memory=True)
 
     def describe(self) -> str:
+        """Its size and its classes, in a line."""
         summary = f"{self.size:,} images of {'x'.join(map(str, self.shape))}"
         if self.detail < min(self.shape[:2]):
             summary += f" (enlarged from {self.detail} px)"

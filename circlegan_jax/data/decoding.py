@@ -8,10 +8,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from circlegan_jax.console import own_progress
 from circlegan_jax.data.images import CORES, Target, to_pixels
 from circlegan_jax.data.records import Record, Records
-from circlegan_jax.errors import UserError
+from circlegan_jax.support.console import own_progress
+from circlegan_jax.support.errors import UserError
 
 Decoded = tuple[Record, np.ndarray | Exception, bytes]
 

@@ -10,11 +10,11 @@ import zipfile
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 
-from circlegan_jax.data.dataset import digest_of
 from circlegan_jax.data.images import MAX_FILE_BYTES, is_image_name
 from circlegan_jax.data.layout import find_layout, is_hidden
 from circlegan_jax.data.records import Record, Records
-from circlegan_jax.errors import UserError, listing
+from circlegan_jax.support.errors import UserError, listing
+from circlegan_jax.support.hashing import digest_of
 
 MAX_MEMBERS = 5_000_000
 MAX_UNPACKED_BYTES = 1 << 40

@@ -7,17 +7,18 @@ import functools
 import io
 import math
 import os
+import sys
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from PIL import ExifTags, Image, ImageCms
 
-from circlegan_jax.errors import UserError
+from circlegan_jax.support.errors import UserError
 
 MAX_PIXELS = Image.MAX_IMAGE_PIXELS or 89_478_485  # Pillow's own limit
 MAX_FILE_BYTES = 1 << 29
-CORES = os.cpu_count() or 1
+CORES = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1  # that this process may use
 BACKGROUND = "white"
 # Pillow knows these, but they are not still images that it decodes by itself.
 _NOT_STILLS = {"BUFR", "EPS", "FLI", "GRIB", "HDF5", "MPEG", "WMF"}

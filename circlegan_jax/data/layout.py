@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Callable, Iterable
 
 from circlegan_jax.data.images import is_image_name
-from circlegan_jax.errors import UserError, listing
+from circlegan_jax.support.errors import UserError, listing
 
 SPLITS = {
     "train": "train",

@@ -18,12 +18,13 @@ from typing import Any
 import numpy as np
 from etils import epath
 
-from circlegan_jax import files
-from circlegan_jax.data.dataset import Dataset, digest_of
+from circlegan_jax.data.dataset import Dataset
 from circlegan_jax.data.decoding import check_size, decode_all
 from circlegan_jax.data.images import Target
 from circlegan_jax.data.records import Records
-from circlegan_jax.errors import UserError
+from circlegan_jax.support import files
+from circlegan_jax.support.errors import UserError
+from circlegan_jax.support.hashing import digest_of
 
 FORMAT = "circlegan-prepared"
 FORMAT_VERSION = 1

@@ -9,16 +9,17 @@ from collections.abc import Iterator
 from etils import epath
 from filelock import FileLock
 
-from circlegan_jax import files
 from circlegan_jax.data import cache, folders, prepared
 from circlegan_jax.data.arrays import open_npz
 from circlegan_jax.data.classes import ASSETS
-from circlegan_jax.data.dataset import Dataset, digest_of
+from circlegan_jax.data.dataset import Dataset
 from circlegan_jax.data.images import Target
 from circlegan_jax.data.layout import MissingSplit
 from circlegan_jax.data.records import Record, Records
 from circlegan_jax.data.tfds_opening import Job, TFDSImages
-from circlegan_jax.errors import UserError
+from circlegan_jax.support import files
+from circlegan_jax.support.errors import UserError
+from circlegan_jax.support.hashing import digest_of
 
 BUILTIN = "builtin:fashion_mnist"
 
@@ -65,9 +66,19 @@ def measure(source: str, split: str, target: Target) -> tuple[int, int, int]:
     )
 
 
-def prepare(source: str, out: files.PathLike, target: Target, split: str = "train", data_dir: str = "") -> str:
-    """Decodes and resizes a source into the prepared folder `out`, and describes what it wrote."""
-    destination = files.resolve(out)
+def prepare(
+    source: files.PathLike,
+    out: files.PathLike,
+    image_size: int | None = None,
+    channels: int | None = None,
+    split: str = "train",
+    data_dir: str = "",
+) -> str:
+    """Decodes and resizes a source into the folder `out`, which is then a faster source, and describes what it wrote.
+
+    The other arguments are as in `open_dataset`.
+    """
+    source, target, destination = str(source), Target(image_size, channels), files.resolve(out)
     with FileLock(files.cache_dir("data") / f"{digest_of(str(destination))}.lock"):
         if source.startswith("tfds:"):
             TFDSImages.find(source, target, split, data_dir, may_download=True).prepare(destination)

@@ -1,11 +1,11 @@
 """Finds a run's data and checks the room for it, without decoding or copying it."""
 
-from circlegan_jax import files
 from circlegan_jax.data import cache, prepared, sources
-from circlegan_jax.data.dataset import digest_of
 from circlegan_jax.data.images import Target, is_image_name
 from circlegan_jax.data.tfds_opening import Job, TFDSImages
-from circlegan_jax.errors import UserError
+from circlegan_jax.support import files
+from circlegan_jax.support.errors import UserError
+from circlegan_jax.support.hashing import digest_of
 
 REMOTE_REMEDY = "Set CACHE_DIR to a larger disk on the hosts, and CACHE_GB to its room."
 

@@ -10,7 +10,7 @@ import resource
 import shlex
 import subprocess
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,13 +18,14 @@ import tensorflow_datasets as tfds
 from etils import epath
 from tensorflow_datasets.proto import tf_example_pb2
 
-from circlegan_jax import files
-from circlegan_jax.data.dataset import Dataset, digest_of
+from circlegan_jax.data.dataset import Dataset
 from circlegan_jax.data.images import Target, stack_on_all_cores, to_pixels
 from circlegan_jax.data.layout import SPLITS, MissingSplit
 from circlegan_jax.data.records import Record, Records
 from circlegan_jax.data.tfrecord import read_records
-from circlegan_jax.errors import UserError, listing
+from circlegan_jax.support import files
+from circlegan_jax.support.errors import UserError, first_line, listing
+from circlegan_jax.support.hashing import digest_of
 
 INSTALL = "`make setup EXTRAS=tfds`, or `pip install '.[tfds]'` in the checkout"
 
@@ -38,7 +39,6 @@ def download(name: str, data_dir: str, manual_dir: str = "") -> None:
     _check_name(name)
     if not importlib.util.find_spec("tensorflow"):
         raise UserError(f"Preparing tfds:{name} needs TensorFlow. Install it with {INSTALL}.")
-    os.environ.update(CUDA_VISIBLE_DEVICES="", JAX_PLATFORMS="cpu")
     manual = str(files.resolve(manual_dir)) if manual_dir else None
     try:
         builder = tfds.builder(name, data_dir=root_folder(data_dir), try_gcs=False, file_format="array_record")
@@ -134,10 +134,10 @@ class TFDSSplit:
 
     def streamed(self, target: Target, labels: np.ndarray) -> Dataset:
         """Decodes rows as they are asked for."""
-        source, (parse, class_names) = self._array_records, self._parser
+        parse, class_names = self._parser
 
         def read(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-            records = list(map(parse, rows.tolist(), source.__getitems__(rows.tolist())))
+            records = list(map(parse, rows.tolist(), self._read_array_records(rows.tolist())))
             return stack_on_all_cores(lambda record: to_pixels(record.content, target), records), labels[rows]
 
         shape, origin = read(np.array([0]))[0].shape[1:], f"tfds:{self.name}"
@@ -182,6 +182,15 @@ class TFDSSplit:
         raw = tfds.decode.DeserializeMethod.RAW_BYTES
         return self.builder.as_data_source(self.split, deserialize_method=raw)
 
+    def _read_array_records(self, rows: Sequence[int]) -> Sequence[bytes]:
+        try:
+            return self._array_records.__getitems__(rows)
+        except RuntimeError as error:
+            raise UserError(
+                f"{self.builder.data_dir} cannot be read, among rows {min(rows)} to {max(rows)} of {self.split}: "
+                f"{first_line(error)}\nCopy the set again."
+            ) from error
+
     @functools.cached_property
     def _parts(self) -> list[Any]:
         """Each file of the split, with the records to skip and to take."""
@@ -190,7 +199,7 @@ class TFDSSplit:
     def _serialized(self, start: int, stop: int) -> Iterator[bytes]:
         if self.random_access:
             for first in range(start, stop, 256):
-                yield from self._array_records.__getitems__(range(first, min(first + 256, stop)))
+                yield from self._read_array_records(range(first, min(first + 256, stop)))
         elif self.builder.info.file_format in (None, tfds.core.FileFormat.TFRECORD):
             first = 0
             for part in self._parts:

@@ -8,13 +8,14 @@ from typing import TYPE_CHECKING
 import numpy as np
 from etils import epath
 
-from circlegan_jax import files
 from circlegan_jax.data import cache, prepared
 from circlegan_jax.data import dataset as datasets
 from circlegan_jax.data.conversion import Conversion
-from circlegan_jax.data.dataset import Dataset, digest_of
+from circlegan_jax.data.dataset import Dataset
 from circlegan_jax.data.decoding import decode_all
 from circlegan_jax.data.images import Target
+from circlegan_jax.support import files
+from circlegan_jax.support.hashing import digest_of
 
 if TYPE_CHECKING:
     from circlegan_jax.data.tfds import TFDSSplit
@@ -22,17 +23,17 @@ if TYPE_CHECKING:
 
 @dataclasses.dataclass(frozen=True)
 class Job:
-    """The processes that open a source together, and the workdir that they all see."""
+    """The processes that open a source together, and a folder that they all see."""
 
-    workdir: epath.Path
+    folder: epath.Path
     index: int = 0
     count: int = 1
     may_write: bool = True
 
     @property
-    def converts_in_workdir(self) -> bool:
-        """A workdir in a bucket is the sign of a machine whose disk may not last."""
-        return self.may_write and (self.count > 1 or files.in_bucket(self.workdir))
+    def converts_there(self) -> bool:
+        """A folder in a bucket is the sign of a machine whose disk may not last."""
+        return self.may_write and (self.count > 1 or files.in_bucket(self.folder))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -58,7 +59,7 @@ class TFDSImages:
     @property
     def name(self) -> str:
         """The same on every host, and another for other pixels."""
-        return f"converted-{digest_of(self.found.digest, self.conversion.shape)[:12]}"
+        return digest_of(self.found.digest, self.conversion.shape)[:12]
 
     def open(self) -> Dataset:
         if shared := self._shared_folder():
@@ -86,6 +87,8 @@ class TFDSImages:
         """Into an empty folder, or one that holds this same work, unfinished."""
         marker = out / f"unfinished-{self.name}"
         if not marker.exists():
+            if len(left := files.children(out)) == 1 and left[0].name.startswith("unfinished-"):
+                left[0].unlink()  # Another attempt failed before it had a shard.
             files.require_empty(out)
             files.check_room(out, self.conversion.nbytes, "The decoded images")
             files.write_bytes(marker, b"")
@@ -110,8 +113,8 @@ class TFDSImages:
             return None
         if self.job.count == 1 and prepared.is_whole(cache.place(*self._cache_key)):
             return None
-        folder = self.job.workdir / self.name
-        return folder if self.job.converts_in_workdir or prepared.is_whole(folder) else None
+        folder = self.job.folder / self.name
+        return folder if self.job.converts_there or prepared.is_whole(folder) else None
 
     def _must_stream(self) -> bool:
         """Local ArrayRecord can be read in any order, so with no room to convert it, it still trains."""

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import google_crc32c
 from etils import epath
 
-from circlegan_jax.errors import UserError
+from circlegan_jax.support.errors import UserError
 
 
 def read_records(path: epath.Path, skip: int, take: int) -> Iterator[bytes]:

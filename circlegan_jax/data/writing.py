@@ -8,9 +8,9 @@ import numpy as np
 from etils import epath
 from PIL import Image
 
-from circlegan_jax import files
 from circlegan_jax.data.classes import folder_name
 from circlegan_jax.data.dataset import Dataset
+from circlegan_jax.support import files
 
 Chunks = Iterable[tuple[np.ndarray, np.ndarray]]
 

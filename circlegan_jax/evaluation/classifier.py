@@ -13,21 +13,22 @@ import numpy as np
 import optax
 from jax.experimental import multihost_utils
 
-from circlegan_jax import mesh as meshes
-from circlegan_jax.console import progress
-from circlegan_jax.data.dataset import Dataset, digest_of
+from circlegan_jax.config.sections import EvaluationSettings
+from circlegan_jax.data.dataset import Dataset
 from circlegan_jax.data.stream import Stream
-from circlegan_jax.errors import UserError
 from circlegan_jax.evaluation.extractors import Extractor
 from circlegan_jax.evaluation.features import stream_features
 from circlegan_jax.evaluation.memo import remembered
-from circlegan_jax.fields import EvaluationSettings
 from circlegan_jax.layers.backend import Backend
 from circlegan_jax.layers.convolutions import pool
-from circlegan_jax.layers.kernels import Style
+from circlegan_jax.layers.kernels import LayerStyle
 from circlegan_jax.layers.linear import Conv1x1, Conv3x3, Dense, StridedConv
 from circlegan_jax.layers.norms import BatchNorm
 from circlegan_jax.methods.augment import translation
+from circlegan_jax.support import mesh as meshes
+from circlegan_jax.support.console import progress
+from circlegan_jax.support.errors import UserError
+from circlegan_jax.support.hashing import digest_of
 
 STANDING_BATCHES = 32
 
@@ -58,7 +59,7 @@ class Classifier(nn.Module):
 
     @nn.compact
     def __call__(self, images: jax.Array) -> tuple[jax.Array, jax.Array]:
-        style = Style("none", "glorot_relu", self.backend)
+        style = LayerStyle("none", "glorot_relu", self.backend)
         norm = functools.partial(BatchNorm, 1e-5, backend=self.backend)
         x = Conv3x3(16, style, use_bias=False)(images / 128 - 1)
         while min(x.shape[1:3]) >= 64:
@@ -88,19 +89,20 @@ def _augment(key: jax.Array, images: jax.Array) -> jax.Array:
     return translation(shift_key, images - 128, reach=4) + 128
 
 
-@functools.partial(jax.jit, static_argnums=0)
-def _step(network: Classifier, params: Any, velocity: Any, batch: Any, step: int, steps: int) -> tuple[Any, Any]:
+def _optimiser(steps: Any) -> optax.GradientTransformation:
     """SGD with momentum 0.9 and weight decay 2e-4. The rate of 0.1 falls tenfold at a half and at three quarters."""
+    by_share = optax.piecewise_constant_schedule(0.1, {0.5: 0.1, 0.75: 0.1})  # type: ignore[dict-item]
+    return optax.chain(optax.add_decayed_weights(2e-4), optax.sgd(lambda step: by_share(step / steps), momentum=0.9))
 
+
+@functools.partial(jax.jit, static_argnums=0)
+def _step(network: Classifier, params: Any, state: Any, batch: Any, step: int, steps: int) -> tuple[Any, Any]:
     def loss(params: Any) -> jax.Array:
         _, logits = network.apply({"params": params}, _augment(jax.random.key(step), batch[0]))
         return optax.softmax_cross_entropy_with_integer_labels(logits, batch[1]).mean()
 
-    rate = 0.1 * jnp.where(step < steps / 2, 1, jnp.where(step < 0.75 * steps, 0.1, 0.01))
-    velocity = jax.tree.map(
-        lambda v, grad, param: 0.9 * v + grad + 2e-4 * param, velocity, jax.grad(loss)(params), params
-    )
-    return jax.tree.map(lambda param, v: param - rate * v, params, velocity), velocity
+    updates, state = _optimiser(steps).update(jax.grad(loss)(params), state, params)
+    return optax.apply_updates(params, updates), state
 
 
 @functools.partial(jax.jit, static_argnums=0)
@@ -115,13 +117,13 @@ def _train(network: Classifier, dataset: Dataset, recipe: Recipe, title: str) ->
         functools.partial(network.init, mutable=["params"]), compiler_options=network.backend.run_once_options
     )
     params = jax.device_get(init(jax.random.key(0), np.zeros((1, *dataset.shape), np.uint8))["params"])
-    params, velocity = meshes.place((params, jax.tree.map(np.zeros_like, params)), meshes.replicated(mesh))
+    params, state = meshes.place((params, _optimiser(recipe.steps).init(params)), meshes.replicated(mesh))
     statistics, total = [], recipe.steps + STANDING_BATCHES
     with contextlib.closing(Stream(dataset, 0, recipe.batch_size).batches(0, total)) as batches:
         for step, (images, labels) in enumerate(progress(batches, title, total=total, unit="step", delay=1)):
             batch = jax.device_put((images[0], labels[0]), meshes.split(mesh))
             if step < recipe.steps:
-                params, velocity = _step(network, params, velocity, batch, step, recipe.steps)
+                params, state = _step(network, params, state, batch, step, recipe.steps)
             else:  # A running mean would lag far behind on a short schedule.
                 statistics.append(jax.device_get(_statistics(network, params, batch[0])))
     variables = {

@@ -6,17 +6,18 @@ from typing import Any
 
 import numpy as np
 
+from circlegan_jax.config.sections import EvaluationSettings
+from circlegan_jax.config.settings import Settings
 from circlegan_jax.data.classes import readable
-from circlegan_jax.data.dataset import Dataset, digest_of
+from circlegan_jax.data.dataset import Dataset
 from circlegan_jax.data.images import Target
-from circlegan_jax.errors import UserError, listing
 from circlegan_jax.evaluation import classifier, extractors, features, metrics, neighbours
 from circlegan_jax.evaluation.features import Features
 from circlegan_jax.evaluation.memo import remembered
 from circlegan_jax.evaluation.reference import Reference, relabelled
-from circlegan_jax.fields import EvaluationSettings
-from circlegan_jax.sampling import Model
-from circlegan_jax.settings import Settings
+from circlegan_jax.models.sampling import Model
+from circlegan_jax.support.errors import UserError, listing
+from circlegan_jax.support.hashing import digest_of
 
 BY_NEIGHBOURS = {"precision", "recall", "density", "coverage"}
 BY_ACCURACY = {"gan_train", "gan_test"}
@@ -54,7 +55,7 @@ class Evaluator:
         """Finds now what would stop the first scoring, hours in."""
         data, count = settings.data, settings.evaluation.num_samples
         evaluator = cls(settings.evaluation, Reference(dataset, data.source, data.data_dir))
-        names = dataset.class_names if data.num_classes and settings.generator.conditioning != "none" else []
+        names = dataset.class_names if data.num_classes and settings.generator.network.uses_labels else []
         evaluator.check(
             dataclasses.replace(dataset, size=count, class_names=names, labels=np.arange(count) % (len(names) or 1))
         )

@@ -10,8 +10,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from circlegan_jax.errors import UserError, listing
 from circlegan_jax.evaluation import dinov2, inception, weights
+from circlegan_jax.support.errors import UserError, listing
 
 INCEPTION_URL = (
     "https://github.com/toshas/torch-fidelity/releases/download/v0.2.0/weights-inception-2015-12-05-6726825d.pth"

@@ -7,11 +7,11 @@ from collections.abc import Callable, Iterator
 import jax
 import numpy as np
 
-from circlegan_jax import mesh as meshes
-from circlegan_jax.console import progress
 from circlegan_jax.data.classes import folder_name
 from circlegan_jax.data.dataset import Dataset
 from circlegan_jax.evaluation.extractors import Extractor
+from circlegan_jax.support import mesh as meshes
+from circlegan_jax.support.console import progress
 
 MAX_KEPT = 50_000
 PER_DEVICE = 32

@@ -7,8 +7,9 @@ import jax
 import numpy as np
 from jax.experimental import multihost_utils
 
-from circlegan_jax import exports, files
-from circlegan_jax.data.dataset import digest_of
+from circlegan_jax.models import exports
+from circlegan_jax.support import files
+from circlegan_jax.support.hashing import digest_of
 
 VERSION = 1  # Raise it when a change to decoding, an extractor or the classifier alters what is cached.
 

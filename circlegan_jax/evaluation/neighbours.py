@@ -7,9 +7,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from circlegan_jax import mesh as meshes
-from circlegan_jax.console import progress
 from circlegan_jax.data.dataset import Dataset
+from circlegan_jax.support import mesh as meshes
+from circlegan_jax.support.console import progress
 
 NEIGHBOURS = 5
 BLOCK = 512  # rows per device

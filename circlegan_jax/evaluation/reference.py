@@ -7,10 +7,13 @@ import functools
 import numpy as np
 
 from circlegan_jax.data.classes import folder_name
-from circlegan_jax.data.dataset import Dataset, digest_of
+from circlegan_jax.data.dataset import Dataset
 from circlegan_jax.data.layout import MissingSplit
-from circlegan_jax.data.sources import open_dataset
-from circlegan_jax.errors import UserError, listing
+from circlegan_jax.data.sources import absolute_source, open_dataset
+from circlegan_jax.models.sampling import Model
+from circlegan_jax.runs.workdir import Workdir
+from circlegan_jax.support.errors import UserError, listing
+from circlegan_jax.support.hashing import digest_of
 
 
 def relabelled(dataset: Dataset, class_names: list[str], role: str) -> Dataset:
@@ -38,6 +41,18 @@ class Reference:
     dataset: Dataset
     source: str
     data_dir: str = ""
+
+    @classmethod
+    def of(cls, model: Model, source: str | None, split: str | None, data_dir: str | None) -> "Reference":
+        """The model's own training data, unless `source` names other, at the model's size."""
+        data, own = model.config["data"], not source
+        source, data_dir = str(source or data["source"]), data_dir or data["data_dir"]
+        split, job = split or (data["split"] if own else "train"), Workdir.at(model.path).job(may_write=False)
+        try:
+            dataset = open_dataset(source, data["image_size"], data["channels"], split, data_dir, job.count == 1, job)
+        except UserError as error:
+            raise (UserError(f"{error}\nIf the run's data has moved, give --reference.") if own else error) from None
+        return cls(dataset, absolute_source(source), data_dir)
 
     @functools.cached_property
     def labelled_test(self) -> Dataset | None:

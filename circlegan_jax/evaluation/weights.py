@@ -10,9 +10,9 @@ import numpy as np
 import safetensors.numpy
 from tqdm import tqdm
 
-from circlegan_jax import files
-from circlegan_jax.errors import UserError
 from circlegan_jax.evaluation.torch_files import load_state_dict
+from circlegan_jax.support import files
+from circlegan_jax.support.errors import UserError
 
 LOCAL_COPY = (
     "give its path as --extractor_weights (in training, --config.evaluation.extractor_weights).\n"

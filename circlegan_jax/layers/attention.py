@@ -1,11 +1,14 @@
 """SAGAN's self-attention (Zhang et al., 2019), and the residual block that serves as its control."""
 
+from typing import Literal
+
 import flax.linen as nn
 import jax
 
-from circlegan_jax.layers.kernels import Style
+from circlegan_jax.layers.kernels import LayerStyle
 from circlegan_jax.layers.linear import Conv1x1
-from circlegan_jax.specs import AttentionKind
+
+AttentionKind = Literal["pooled", "full", "residual"]
 
 
 def _max_pool(x: jax.Array) -> jax.Array:
@@ -22,11 +25,12 @@ class Attention(nn.Module):
     """
 
     kind: AttentionKind
-    style: Style
+    style: LayerStyle
 
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
         gamma = self.param("gamma", nn.initializers.zeros, ())
+        self.sow("metrics", "gamma", gamma)
         channels = x.shape[-1]
         if self.kind == "residual":
             branch = self.conv("out", nn.relu(self.conv("hidden", x, 5 * channels // 8)), channels)

@@ -21,6 +21,8 @@ _with_one_gradient.defvjp(lambda x: (x, None), lambda _, dy: (jax.lax.optimizati
 
 @dataclasses.dataclass(frozen=True)
 class Backend:
+    """The hardware that a network is built for. Hand it to a LayerStyle, or read `dtype` for layers of your own."""
+
     platform: str = "cpu"  # or "gpu" or "tpu"; or "any", for a generator that runs anywhere, in forward mode too
     dtype: Any = jnp.float32  # of feature maps; weights, statistics, scores and losses are always float32
     remat: bool = False  # recompute each block in the backward pass

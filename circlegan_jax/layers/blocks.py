@@ -7,21 +7,21 @@ import jax
 
 from circlegan_jax.layers.activations import activate
 from circlegan_jax.layers.convolutions import Resample
-from circlegan_jax.layers.kernels import Style
+from circlegan_jax.layers.kernels import LayerStyle
 from circlegan_jax.layers.linear import Conv1x1, Conv3x3, Parts, biased
 from circlegan_jax.layers.norms import BatchNorm
 
 MakeNorm = Callable[..., Callable[..., jax.Array]]  # called with `name=`
 
 
-def _joined(main: Parts, skip: Parts, style: Style) -> jax.Array:
+def _joined(main: Parts, skip: Parts, style: LayerStyle) -> jax.Array:
     """The two biases go in as one, which spares the skip a pass of its own."""
     return style.backend.one_gradient(biased(main[0] + skip[0], main[1], skip[1]))
 
 
 class UpBlock(nn.Module):
     features: int
-    style: Style
+    style: LayerStyle
     norm: MakeNorm
     cancelled: bool  # a constant added to the output changes no image
 
@@ -40,7 +40,7 @@ class FirstBlock(nn.Module):
     """Takes the image, so nothing comes before its first conv."""
 
     features: int
-    style: Style
+    style: LayerStyle
     leak: float
 
     @nn.compact
@@ -54,7 +54,7 @@ class FirstBlock(nn.Module):
 class DownBlock(nn.Module):
     features: int
     hidden: int
-    style: Style
+    style: LayerStyle
     norm: MakeNorm
     resample: Resample
     identity_skip: bool  # where the shape does not change

@@ -6,6 +6,7 @@ from the fused convolutions. So both norms are plain functions of a kernel here.
 
 import dataclasses
 import math
+from typing import Literal
 
 import flax.linen as nn
 import jax
@@ -14,7 +15,9 @@ from jax.nn import initializers
 
 from circlegan_jax.layers.backend import Backend
 from circlegan_jax.layers.convolutions import from_rows, is_window, matmul, to_rows
-from circlegan_jax.specs import Init, KernelNorm
+
+KernelNorm = Literal["weight", "spectral", "none"]
+Init = Literal["small_uniform", "glorot", "glorot_relu", "glorot_normal", "orthogonal", "normal", "fan_in"]
 
 INITIALIZERS: dict[Init, initializers.Initializer] = {
     "small_uniform": lambda key, shape: math.sqrt(3) * jax.random.uniform(key, shape, minval=-0.01, maxval=0.01),  # type: ignore[dict-item]
@@ -28,21 +31,23 @@ INITIALIZERS: dict[Init, initializers.Initializer] = {
 
 
 @dataclasses.dataclass(frozen=True)
-class Style:
-    """What all the layers of one network share."""
+class LayerStyle:
+    """What all the layers of a network share: how kernels are normalised, how they start, and the hardware."""
 
     kernel_norm: KernelNorm = "weight"
     init: Init = "small_uniform"
     backend: Backend = dataclasses.field(default_factory=Backend)
 
-    def linear(self) -> "Style":
+    def linear(self) -> "LayerStyle":
         """For a layer outside the blocks' main paths, which has no ReLU's gain to make up for."""
         return dataclasses.replace(self, init="glorot") if self.init == "glorot_relu" else self
 
-    def plain(self) -> "Style":
+    def plain(self) -> "LayerStyle":
+        """With no kernel norm."""
         return dataclasses.replace(self, kernel_norm="none")
 
-    def float32(self) -> "Style":
+    def float32(self) -> "LayerStyle":
+        """With float32 outputs, whatever the network's precision."""
         return dataclasses.replace(self, backend=dataclasses.replace(self.backend, dtype=jnp.float32))
 
 
@@ -67,7 +72,7 @@ def spectral_norm(kernel: jax.Array, u: jax.Array, axis: int = -1) -> tuple[jax.
     return kernel / jnp.where(sigma > 0, sigma, 1), jnp.where(sigma > 0, next_u, u)
 
 
-def make_kernel(module: nn.Module, style: Style, shape: tuple[int, ...], gain: float = 1) -> jax.Array:
+def make_kernel(module: nn.Module, style: LayerStyle, shape: tuple[int, ...], gain: float = 1) -> jax.Array:
     """Declares a kernel's variables in `module` and returns it normalised. Output channels come last."""
     kernel = module.param("direction" if style.kernel_norm == "weight" else "kernel", INITIALIZERS[style.init], shape)
     in_rows = style.backend.cudnn and is_window(shape)  # as the step holds it, so that nothing is transposed

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from circlegan_jax.layers.convolutions import Resample, matmul, pool, upsample
-from circlegan_jax.layers.kernels import Style, make_kernel
+from circlegan_jax.layers.kernels import LayerStyle, make_kernel
 
 Parts = tuple[jax.Array, jax.Array | None]  # a layer's product, and its bias
 
@@ -22,11 +22,11 @@ def biased(x: jax.Array, *biases: jax.Array | None) -> jax.Array:
     return x + spread(sum(present[1:], present[0]), x) if present else x
 
 
-class Linear(nn.Module):
-    """A subclass gives `product`. Calling the layer adds the bias to that."""
+class AffineLayer(nn.Module):
+    """A product with a kernel, plus a bias. `features` is the number of output channels. A subclass gives `product`."""
 
     features: int
-    style: Style
+    style: LayerStyle
     use_bias: bool = True
     # A batch norm will take this layer's bias away again, so its gradient is 0 and training can leave it out.
     cancelled: bool = dataclasses.field(default=False, kw_only=True)
@@ -46,13 +46,15 @@ class Linear(nn.Module):
         raise NotImplementedError
 
 
-class Dense(Linear):
+class Dense(AffineLayer):
+    """A fully connected layer on the last axis."""
+
     def product(self, x: jax.Array) -> jax.Array:
         return matmul(x, make_kernel(self, self.style, (x.shape[-1], self.features)))
 
 
-class Conv1x1(Linear):
-    """It commutes with resampling, so it always runs on the smaller map."""
+class Conv1x1(AffineLayer):
+    """A 1x1 convolution of NHWC maps. It commutes with resampling, so it always runs on the smaller map."""
 
     resample: Resample = "same"
 
@@ -62,8 +64,8 @@ class Conv1x1(Linear):
         return upsample(x) if self.resample == "up" else x
 
 
-class Conv3x3(Linear):
-    """With nearest upsampling before it or mean pooling after it."""
+class Conv3x3(AffineLayer):
+    """A 3x3 convolution of NHWC maps. `resample` puts nearest upsampling before it, or mean pooling after it."""
 
     resample: Resample = "same"
 
@@ -72,7 +74,7 @@ class Conv3x3(Linear):
         return self.style.backend.conv3x3(x, kernel, self.resample)
 
 
-class StridedConv(Linear):
+class StridedConv(AffineLayer):
     """Halves the resolution, with TensorFlow's "same" padding."""
 
     size: int = 4
@@ -82,7 +84,7 @@ class StridedConv(Linear):
         return self.style.backend.halve(x, kernel, (self.size - 3, 1))
 
 
-class Deconv(Linear):
+class Deconv(AffineLayer):
     """Doubles the resolution: the transpose of StridedConv."""
 
     size: int = 4
@@ -93,7 +95,7 @@ class Deconv(Linear):
         return self.style.backend.double(x, kernel, (self.size - 3, 1))
 
 
-class LatentDeconv(Linear):
+class LatentDeconv(AffineLayer):
     """An unpadded transposed convolution of a vector, seen as a 1x1 map."""
 
     size: int = 4
@@ -109,9 +111,11 @@ def class_rows(table: jax.Array, labels: jax.Array) -> jax.Array:
 
 
 class Embedding(nn.Module):
+    """A learnt vector for each class."""
+
     num_classes: int
     features: int
-    style: Style
+    style: LayerStyle
 
     @nn.compact
     def __call__(self, labels: jax.Array) -> jax.Array:

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 
 from circlegan_jax.layers import activations, sums
 from circlegan_jax.layers.backend import Backend
-from circlegan_jax.layers.kernels import Style
+from circlegan_jax.layers.kernels import LayerStyle
 from circlegan_jax.layers.linear import Dense, class_rows
 
 
@@ -44,7 +44,7 @@ class Norm(nn.Module):
 
 
 class BatchNorm(Norm):
-    """Uses the "statistics" collection when it is given, and the batch's own statistics otherwise."""
+    """Batch norm, then a ReLU. It trains on each batch's own statistics, and samples on those measured at each save."""
 
     groups: int = 1  # interleaved batches that are normalised apart
 
@@ -62,7 +62,7 @@ class BatchNorm(Norm):
 
 
 class ClassBatchNorm(BatchNorm):
-    """One scale row and one shift row per class. The condition is the labels."""
+    """BatchNorm with one scale row and one shift row per class. The condition is the labels."""
 
     num_classes: int = 1
 
@@ -76,7 +76,7 @@ class ClassBatchNorm(BatchNorm):
 class ModulatedBatchNorm(BatchNorm):
     """BigGAN's: the scale and the shift are linear maps of a vector."""
 
-    style: Style = Style()
+    style: LayerStyle = LayerStyle()
 
     def affine(self, channels: int, condition: jax.Array | None) -> tuple[jax.Array, jax.Array]:
         assert condition is not None
@@ -85,7 +85,7 @@ class ModulatedBatchNorm(BatchNorm):
 
 
 class LayerNorm(Norm):
-    """Over each image's whole feature map, with a scale and a shift per channel."""
+    """Layer norm over each image's whole feature map, with a scale and a shift per channel, then a ReLU."""
 
     def statistics(self, x: jax.Array) -> tuple[jax.Array, jax.Array]:
         mean, variance = moments(x, (1, 2, 3), self.backend.cudnn)

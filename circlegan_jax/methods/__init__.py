@@ -1,6 +1,20 @@
 """One file per method: its head, its loss, or both. Importing a file registers them under their config names."""
 
 from circlegan_jax.methods import ablation, acgan, amgan, circle, hinge, sphere, wasserstein
-from circlegan_jax.methods.base import Head, Loss, Terms, Verdict
+from circlegan_jax.methods.base import Head, Loss, Regulariser, Terms, Update, Verdict
 
-__all__ = ["Head", "Loss", "Terms", "Verdict", "ablation", "acgan", "amgan", "circle", "hinge", "sphere", "wasserstein"]
+__all__ = [
+    "Head",
+    "Loss",
+    "Regulariser",
+    "Terms",
+    "Update",
+    "Verdict",
+    "ablation",
+    "acgan",
+    "amgan",
+    "circle",
+    "hinge",
+    "sphere",
+    "wasserstein",
+]

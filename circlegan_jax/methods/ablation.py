@@ -7,9 +7,9 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from circlegan_jax.layers.kernels import Style
+from circlegan_jax.layers.kernels import LayerStyle
 from circlegan_jax.methods.base import Head, Verdict, length
-from circlegan_jax.methods.circle import TAU, CircleHead, center_loss, circle_score, decompose, rms
+from circlegan_jax.methods.circle import TAU, Circle, CircleHead, center_loss, circle_score, decompose, rms
 from circlegan_jax.methods.sphere import inverse_stereographic
 
 Part = Literal["radius_loss", "center_loss", "circles", "score_norm", "l2_projection"]
@@ -39,9 +39,12 @@ class AblatedHead(CircleHead):
 
 @dataclasses.dataclass(frozen=True)
 class Ablation(Head, name="ablation"):
+    """CircleGAN's head with some of its parts taken away."""
+
     without: Part = "radius_loss"  # and without every part before it
     couples_batch = True
+    counted_apart = Circle.counted_apart
 
-    def module(self, num_classes: int, style: Style) -> nn.Module:
+    def module(self, num_classes: int, style: LayerStyle) -> nn.Module:
         parts = get_args(Part)
         return AblatedHead(num_classes, removed=parts[: parts.index(self.without) + 1])

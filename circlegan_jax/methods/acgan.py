@@ -9,6 +9,8 @@ from circlegan_jax.methods.base import Loss, Terms, Verdict
 
 @dataclasses.dataclass(frozen=True)
 class ACGAN(Loss, name="acgan"):
+    """AC-GAN's loss. It has no fields."""
+
     def discriminator(self, real: Verdict, fake: Verdict) -> Terms:
         source = nn.softplus(-real.score).mean() + nn.softplus(fake.score).mean()
         return {"adversarial": source, "class": real.class_loss() + fake.class_loss()}

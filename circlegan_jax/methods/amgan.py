@@ -23,6 +23,8 @@ def surprise(verdict: Verdict, target: jax.Array | int | None) -> jax.Array:
 
 @dataclasses.dataclass(frozen=True)
 class AMGAN(Loss, name="amgan"):
+    """AM-GAN's loss. It needs labelled data and D's classifier."""
+
     dynamic_labels: bool = False  # G aims each fake at the class that it is nearest to, rather than at its label
     needs_classifier = True
 

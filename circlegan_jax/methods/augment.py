@@ -1,9 +1,14 @@
 """DiffAugment (Zhao et al., 2020): differentiable changes, drawn per image, to everything that D sees."""
 
+import dataclasses
+from typing import Literal
+
 import jax
 import jax.numpy as jnp
 
-from circlegan_jax.fields import Augmentation
+from circlegan_jax.methods.base import Regulariser, Values
+
+Augmentation = Literal["color", "translation", "cutout"]
 
 
 def color(key: jax.Array, images: jax.Array) -> jax.Array:
@@ -32,8 +37,15 @@ def cutout(key: jax.Array, images: jax.Array) -> jax.Array:
     return jnp.where(rows[:, :, None, None] & columns[:, None, :, None], 0, images)
 
 
-def augment(key: jax.Array, images: jax.Array, policy: tuple[Augmentation, ...]) -> jax.Array:
-    for index, change in enumerate((color, translation, cutout)):
-        if change.__name__ in policy:
-            images = change(jax.random.fold_in(key, index), images)
-    return images
+@dataclasses.dataclass(frozen=True)
+class DiffAugment(Regulariser):
+    """What the config's `augment` turns on."""
+
+    policy: tuple[Augmentation, ...]
+    name, stream = "diff_augment", 0
+
+    def augment(self, key: jax.Array, images: jax.Array, values: Values) -> jax.Array:
+        for index, change in enumerate((color, translation, cutout)):
+            if change.__name__ in self.policy:
+                images = change(jax.random.fold_in(key, index), images)
+        return images

@@ -1,9 +1,12 @@
-"""The two interfaces of a method. A head scores embeddings, and a loss compares the scores of reals and fakes.
+"""The interfaces of a method. A head scores embeddings, a loss compares the scores of reals and fakes, and a
+regulariser adds terms or changes what D sees.
 
-Both are frozen dataclasses whose fields are their config section.
+Each is a frozen dataclass whose fields are its config section. Any of its floats may follow a schedule.
 """
 
 import dataclasses
+import zlib
+from collections.abc import Callable
 from typing import Any, ClassVar
 
 import flax.linen as nn
@@ -12,9 +15,11 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from circlegan_jax.layers.kernels import Style
+from circlegan_jax.layers.kernels import LayerStyle
+from circlegan_jax.support.choices import Choice
 
 Terms = dict[str, jax.Array]  # named scalars, which are summed into a loss and logged one by one
+Values = dict[str, jax.Array]  # what a loss or a regulariser carries from one update to the next
 
 
 @flax.struct.dataclass
@@ -23,9 +28,7 @@ class Verdict:
 
     score: jax.Array  # (n,), higher for images that look real
     penalties: Terms = dataclasses.field(default_factory=dict)  # added to D's loss
-    side_losses: Terms = dataclasses.field(
-        default_factory=dict
-    )  # minimised beside D's loss, by the head's own variables
+    side_losses: Terms = dataclasses.field(default_factory=dict)  # minimised by the head's own variables
     monitors: dict[str, jax.Array] = dataclasses.field(default_factory=dict)  # (n,) each; their means are logged
     histograms: dict[str, jax.Array] = dataclasses.field(default_factory=dict)  # (n, bins) one-hot; summed for reports
     logits: jax.Array | None = None  # (n, classes), from the auxiliary classifier
@@ -39,30 +42,82 @@ class Verdict:
 
 
 @dataclasses.dataclass(frozen=True)
-class Head:
-    name: ClassVar[str]
+class Update:
+    """What a loss or a regulariser can see of one update, of D or of G. Images are float32 NHWC in [-1, 1]."""
+
+    real: jax.Array | None  # None in G's update, unless the method needs reals there
+    fake: jax.Array
+    on_real: Verdict | None
+    on_fake: Verdict
+    judge: Callable[[jax.Array, Any, jax.Array], Verdict]  # calls D again, on (images, labels, a random key)
+    params: dict[str, Any]  # of the network that is being updated
+    key: jax.Array  # random, and this part's own
+    values: Values  # this part's own, as `initial_values` first gave them
+
+
+@dataclasses.dataclass(frozen=True)
+class Head(Choice):
+    """The end of D, which turns the trunk's embeddings into a Verdict. It is chosen by `head.name`."""
+
     registry: ClassVar[dict[str, type["Head"]]] = {}
-    couples_batch: ClassVar[bool] = False  # one image's score depends on the other images
+    couples_batch: ClassVar[bool] = False  # One image's score depends on the other images.
+    counted_apart: ClassVar[dict[str, str]] = {}  # parameters that its paper leaves out of D's total, with their titles
 
-    def __init_subclass__(cls, name: str, **options: Any) -> None:
-        super().__init_subclass__(**options)
-        cls.name, Head.registry[name] = name, cls
-
-    def module(self, num_classes: int, style: Style) -> nn.Module:
+    def module(self, num_classes: int, style: LayerStyle) -> nn.Module:
         """A module from (embeddings, labels) to a Verdict. `num_classes` is 0 when unconditional."""
         raise NotImplementedError
 
 
 @dataclasses.dataclass(frozen=True)
-class Loss:
-    name: ClassVar[str]
-    registry: ClassVar[dict[str, type["Loss"]]] = {}
-    relativistic: ClassVar[bool] = False  # G's loss needs the reals' scores
-    needs_classifier: ClassVar[bool] = False
+class Objective(Choice):
+    """What losses and regularisers have in common. Every hook runs inside the jitted step, and may be left out."""
 
-    def __init_subclass__(cls, name: str, **options: Any) -> None:
-        super().__init_subclass__(**options)
-        cls.name, Loss.registry[name] = name, cls
+    fakes_take_real_labels: ClassVar[bool] = False  # In D's update, fake i is drawn for the class of real i.
+
+    def discriminator_terms(self, update: Update) -> Terms:
+        """Named scalars to add to D's loss."""
+        return {}
+
+    def generator_terms(self, update: Update) -> Terms:
+        """Named scalars to add to G's loss."""
+        return {}
+
+    def augment(self, key: jax.Array, images: jax.Array, values: Values) -> jax.Array:
+        """Changes every batch before D sees it. G's gradient passes through this."""
+        return images
+
+    def initial_values(self) -> Values:
+        """Arrays of its own, such as a running mean. They are saved with the run, and the scalars are logged."""
+        return {}
+
+    def next_values(self, update: Update) -> Values:
+        """Those arrays after an update of D, in the same shapes and dtypes."""
+        return update.values
+
+    @property
+    def stream(self) -> int:
+        """Numbers its random keys, so that adding one part does not change the noise of another."""
+        return zlib.crc32(self.name.encode()) >> 1
+
+
+@dataclasses.dataclass(frozen=True)
+class Regulariser(Objective):
+    """An addition to any loss. A run may have several: `config.regularisers = {"NAME": {"FIELD": VALUE}}`."""
+
+    registry: ClassVar[dict[str, type["Regulariser"]]] = {}
+
+
+@dataclasses.dataclass(frozen=True)
+class Loss(Objective):
+    """The game between G and D, chosen by `loss.name`.
+
+    Most losses need only the verdicts, and give `discriminator` and `generator`. One that needs the images, or must
+    call D again, overrides `discriminator_terms` or `generator_terms` instead.
+    """
+
+    registry: ClassVar[dict[str, type["Loss"]]] = {}
+    relativistic: ClassVar[bool] = False  # G's loss needs the reals' scores.
+    needs_classifier: ClassVar[bool] = False
 
     @property
     def labels_fakes(self) -> bool:
@@ -70,11 +125,19 @@ class Loss:
         return True
 
     def discriminator(self, real: Verdict, fake: Verdict) -> Terms:
+        """The terms that D minimises."""
         raise NotImplementedError
 
     def generator(self, real: Verdict | None, fake: Verdict) -> Terms:
-        """`real` may be None unless the loss is relativistic."""
+        """The terms that G minimises. `real` may be None unless the loss is relativistic."""
         raise NotImplementedError
+
+    def discriminator_terms(self, update: Update) -> Terms:
+        assert update.on_real is not None
+        return self.discriminator(update.on_real, update.on_fake)
+
+    def generator_terms(self, update: Update) -> Terms:
+        return self.generator(update.on_real, update.on_fake)
 
 
 def root(square: jax.Array) -> jax.Array:
@@ -83,4 +146,5 @@ def root(square: jax.Array) -> jax.Array:
 
 
 def length(vectors: jax.Array) -> jax.Array:
+    """The Euclidean norm along the last axis, with a finite slope at 0."""
     return root(jnp.square(vectors).sum(-1))

@@ -5,7 +5,7 @@ and pushes fakes to the poles. Every rms and mean spans the whole batch of reals
 """
 
 import dataclasses
-from typing import Literal
+from typing import ClassVar, Literal
 
 import flax.linen as nn
 import jax
@@ -13,9 +13,9 @@ import jax.numpy as jnp
 import optax
 from jax.lax import stop_gradient
 
-from circlegan_jax.layers.kernels import Style
+from circlegan_jax.layers.kernels import LayerStyle
 from circlegan_jax.methods.base import Head, Loss, Terms, Verdict, length, root
-from circlegan_jax.schema import Weight
+from circlegan_jax.support.schema import NonNegative
 
 Score = Literal["real", "add", "mult"]
 LATITUDE_BINS = 360  # from the great circle to the pole, for the report
@@ -23,6 +23,7 @@ TAU = {"real": 5.0, "add": 5.0, "mult": 10.0}
 
 
 def rms(values: jax.Array) -> jax.Array:
+    """The root mean square over the whole batch."""
     return root(jnp.square(values).mean())
 
 
@@ -33,6 +34,7 @@ def decompose(v: jax.Array, pivot: jax.Array) -> tuple[jax.Array, jax.Array]:
 
 
 def circle_score(along: jax.Array, across: jax.Array, score: Score) -> jax.Array:
+    """Eq. 2 to 4, from the two lengths of Eq. 1."""
     projected = root(jnp.square(along))
     realness = -projected / rms(projected)  # Eq. 2
     diversifiability = across / rms(across)  # Eq. 3
@@ -74,7 +76,7 @@ class CircleHead(nn.Module):
         along, across = decompose(centered / radius[:, None], pivot)
         latitude = jnp.degrees(jnp.arctan2(jnp.abs(along), across))
         return Verdict(
-            score=(self.tau or TAU[self.score]) * circle_score(along, across, self.score),
+            score=jnp.where(self.tau > 0, self.tau, TAU[self.score]) * circle_score(along, across, self.score),
             penalties={"radius": radius_loss(radius)},
             side_losses={"center": center_loss(length(stop_gradient(embeddings) - center))},
             monitors={"radius": radius, "latitude": latitude},
@@ -95,11 +97,14 @@ class CircleHead(nn.Module):
 
 @dataclasses.dataclass(frozen=True)
 class Circle(Head, name="circle"):
-    score: Score = "real"
-    tau: Weight = 0.0
-    couples_batch = True
+    """CircleGAN's head. `score` picks Eq. 2, 4a or 4b, and a `tau` of 0 takes the paper's value for it."""
 
-    def module(self, num_classes: int, style: Style) -> nn.Module:
+    score: Score = "real"
+    tau: NonNegative = 0.0
+    couples_batch = True
+    counted_apart: ClassVar[dict[str, str]] = {"centers": "centres"}
+
+    def module(self, num_classes: int, style: LayerStyle) -> nn.Module:
         return CircleHead(num_classes, self.score, self.tau)
 
 
@@ -107,7 +112,7 @@ class Circle(Head, name="circle"):
 class Relativistic(Loss, name="relativistic"):
     """Eq. 5 and the auxiliary classifier's Eq. 8. The head adds Eq. 7 to D's loss."""
 
-    generator_class_weight: Weight = 1.0  # the paper's; less gives more varied, less typical samples
+    generator_class_weight: NonNegative = 1.0  # the paper's; less gives more varied, less typical samples
     relativistic = True
 
     def discriminator(self, real: Verdict, fake: Verdict) -> Terms:

@@ -5,7 +5,7 @@ import dataclasses
 import flax.linen as nn
 import jax
 
-from circlegan_jax.layers.kernels import Style
+from circlegan_jax.layers.kernels import LayerStyle
 from circlegan_jax.layers.linear import Dense, Embedding
 from circlegan_jax.methods.base import Head, Loss, Terms, Verdict
 
@@ -14,7 +14,7 @@ class LinearHead(nn.Module):
     """w.h + b, plus E[y].h when there are classes."""
 
     num_classes: int
-    style: Style
+    style: LayerStyle
     use_bias: bool
 
     @nn.compact
@@ -27,16 +27,20 @@ class LinearHead(nn.Module):
 
 
 @dataclasses.dataclass(frozen=True)
-class Linear(Head, name="linear"):
+class Projection(Head, name="linear"):
+    """A linear score. With `projection`, and classes, it adds a learnt direction for each class."""
+
     projection: bool = True
     bias: bool = True
 
-    def module(self, num_classes: int, style: Style) -> nn.Module:
+    def module(self, num_classes: int, style: LayerStyle) -> nn.Module:
         return LinearHead(num_classes if self.projection else 0, style, self.bias)
 
 
 @dataclasses.dataclass(frozen=True)
 class Hinge(Loss, name="hinge"):
+    """D keeps reals above 1 and fakes below -1, and G raises its fakes' scores."""
+
     def discriminator(self, real: Verdict, fake: Verdict) -> Terms:
         margin = nn.relu(1 - real.score).mean() + nn.relu(1 + fake.score).mean()
         return {"adversarial": margin, "class": real.class_loss()}

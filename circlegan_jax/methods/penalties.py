@@ -1,5 +1,6 @@
 """Regularisers that go with any head and any loss."""
 
+import dataclasses
 from collections.abc import Callable
 from typing import Any
 
@@ -8,7 +9,7 @@ import jax.numpy as jnp
 from flax import traverse_util
 
 from circlegan_jax.layers.convolutions import matmul
-from circlegan_jax.methods.base import length
+from circlegan_jax.methods.base import Regulariser, Terms, Update, length
 
 
 def gradient_penalty(
@@ -30,3 +31,31 @@ def orthogonal_penalty(params: dict[str, Any]) -> jax.Array:
             gram = matmul(matrix.T, matrix) if len(matrix) > matrix.shape[1] else matmul(matrix, matrix.T)
             total += jnp.square(gram).sum() - jnp.square(jnp.square(matrix).sum(0)).sum()
     return total / 2
+
+
+@dataclasses.dataclass(frozen=True)
+class GradientPenalty(Regulariser):
+    """What `discriminator.gradient_penalty` turns on. It mixes each real with a fake of its own class."""
+
+    weight: float
+    name, stream, fakes_take_real_labels = "gradient_penalty", 0, True
+
+    def discriminator_terms(self, update: Update) -> Terms:
+        assert update.real is not None
+        mix_key, pass_key = jax.random.split(update.key)
+
+        def score(images: jax.Array) -> jax.Array:
+            return update.judge(images, update.on_fake.labels, pass_key).score
+
+        return {"gradient": self.weight * gradient_penalty(score, update.real, update.fake, mix_key)}
+
+
+@dataclasses.dataclass(frozen=True)
+class OrthogonalPenalty(Regulariser):
+    """What `generator.orthogonal_penalty` turns on."""
+
+    weight: float
+    name = "orthogonal_penalty"
+
+    def generator_terms(self, update: Update) -> Terms:
+        return {"orthogonal": self.weight * orthogonal_penalty(update.params)}

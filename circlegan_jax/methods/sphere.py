@@ -6,10 +6,10 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from circlegan_jax.layers.kernels import Style
+from circlegan_jax.layers.kernels import LayerStyle
 from circlegan_jax.layers.linear import Dense
 from circlegan_jax.methods.base import Head, Verdict, length
-from circlegan_jax.schema import Positive
+from circlegan_jax.support.schema import PositiveInt
 
 
 def inverse_stereographic(points: jax.Array) -> jax.Array:
@@ -26,7 +26,7 @@ def distance_to_north(points: jax.Array) -> jax.Array:
 class SphereHead(nn.Module):
     dimensions: int
     moments: int
-    style: Style
+    style: LayerStyle
 
     @nn.compact
     def __call__(self, embeddings: jax.Array, labels: jax.Array) -> Verdict:
@@ -37,8 +37,10 @@ class SphereHead(nn.Module):
 
 @dataclasses.dataclass(frozen=True)
 class Sphere(Head, name="sphere"):
-    dimensions: Positive = 1024
-    moments: Positive = 3
+    """The sum of the first `moments` powers of the distance to the pole, on a sphere of `dimensions`."""
 
-    def module(self, num_classes: int, style: Style) -> nn.Module:
+    dimensions: PositiveInt = 1024
+    moments: PositiveInt = 3
+
+    def module(self, num_classes: int, style: LayerStyle) -> nn.Module:
         return SphereHead(self.dimensions, self.moments, style)

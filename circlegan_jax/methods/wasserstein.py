@@ -3,12 +3,14 @@
 import dataclasses
 
 from circlegan_jax.methods.base import Loss, Terms, Verdict
-from circlegan_jax.schema import Weight
+from circlegan_jax.support.schema import NonNegative
 
 
 @dataclasses.dataclass(frozen=True)
 class Wasserstein(Loss, name="wasserstein"):
-    generator_class_weight: Weight = 0.1
+    """The gap between the mean scores, and a classifier's term that G's loss weighs by its field."""
+
+    generator_class_weight: NonNegative = 0.1
 
     def discriminator(self, real: Verdict, fake: Verdict) -> Terms:
         return {"adversarial": fake.score.mean() - real.score.mean(), "class": real.class_loss()}

@@ -1,17 +1,6 @@
-"""Generators and discriminator trunks, each built from a list of widths."""
+"""Generators and discriminator trunks, one file to a family. Importing a file registers its families by name."""
 
-from circlegan_jax.networks import convnets, resnets
-from circlegan_jax.networks.base import Generator, Trunk
+from circlegan_jax.networks import amgan, deconv, resnet, spheregan
+from circlegan_jax.networks.base import GeneratorFamily, Setup, TrunkFamily
 
-GENERATORS: dict[str, type[Generator]] = {
-    "resnet": resnets.ResNetGenerator,
-    "deconv": convnets.DeconvGenerator,
-    "amgan": convnets.AMGANGenerator,
-    "spheregan": convnets.SphereGANGenerator,
-}
-TRUNKS: dict[str, type[Trunk]] = {
-    "resnet": resnets.ResNetTrunk,
-    "deconv": convnets.DeconvTrunk,
-    "amgan": convnets.AMGANTrunk,
-    "spheregan": convnets.SphereGANTrunk,
-}
+__all__ = ["GeneratorFamily", "Setup", "TrunkFamily", "amgan", "deconv", "resnet", "spheregan"]

@@ -1,21 +1,88 @@
-"""What all generators share, and what all discriminator trunks share."""
+"""The two interfaces of a network. A generator draws images, and a trunk turns images into embeddings for D's head.
 
-import functools
-from typing import Any
+A family is a frozen dataclass whose fields become config fields, and whose `module` returns a Flax module. That may
+keep variables in any collection. "params" is trained, "frozen" never changes, and the others are mutable in training.
+What it sows into "metrics" is logged.
+"""
+
+import dataclasses
+from typing import Any, ClassVar, Self
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from circlegan_jax.layers.activations import activate
-from circlegan_jax.layers.attention import Attention
-from circlegan_jax.layers.backend import Backend
-from circlegan_jax.layers.blocks import MakeNorm
-from circlegan_jax.layers.dropout import dropout
-from circlegan_jax.layers.kernels import Style
-from circlegan_jax.layers.linear import Embedding, class_rows
-from circlegan_jax.layers.norms import BatchNorm, ClassBatchNorm, LayerNorm, ModulatedBatchNorm
-from circlegan_jax.specs import GeneratorSpec, NetworkSpec, TrunkSpec
+from circlegan_jax.layers import Backend, LayerStyle
+from circlegan_jax.support.choices import Choice
+from circlegan_jax.support.errors import UserError
+from circlegan_jax.support.schema import PositiveInt
+
+
+@dataclasses.dataclass(frozen=True)
+class Setup:
+    """What a network is built for: the data, the hardware, and for a trunk, the batch that it is about to see."""
+
+    image_size: int
+    channels: int
+    num_classes: int  # 0 when unconditional
+    backend: Backend = dataclasses.field(default_factory=Backend)
+    paired: bool = False  # Reals and fakes alternate in the batch.
+    fakes_only: bool = False  # Gradients are wanted only for the fakes among the images, as in G's update.
+
+
+@dataclasses.dataclass(frozen=True)
+class Family(Choice):
+    """What generators and trunks have in common."""
+
+    def module(self, setup: Setup) -> nn.Module:
+        """The network."""
+        raise NotImplementedError
+
+    def fitted(self, setup: Setup) -> Self:
+        """A chance to fill in fields that depend on the data, and to raise UserError for those that do not suit it."""
+        return self
+
+
+@dataclasses.dataclass(frozen=True)
+class GeneratorFamily(Family):
+    """A kind of generator, chosen by `generator.architecture`.
+
+    Its module maps latents (n, latent_size) and integer labels (n,) to float32 NHWC images in [-1, 1]. With no
+    collection mutable it is sampling, and then no image may depend on the others.
+    """
+
+    registry: ClassVar[dict[str, type["GeneratorFamily"]]] = {}
+    blends_classes: ClassVar[bool] = False  # Its module also takes weights (n, classes) in place of labels.
+
+    latent_size: PositiveInt = 128
+
+    @property
+    def uses_labels(self) -> bool:
+        """Whether an image depends on its label, where the data has classes."""
+        return True
+
+
+@dataclasses.dataclass(frozen=True)
+class TrunkFamily(Family):
+    """A kind of discriminator body, chosen by `discriminator.architecture`.
+
+    Its module maps float32 NHWC images in [-1, 1] to embeddings (n, features). It may draw from the "dropout" stream.
+    """
+
+    registry: ClassVar[dict[str, type["TrunkFamily"]]] = {}
+
+    @property
+    def couples_batch(self) -> bool:
+        """Whether a fake's embedding depends on the reals beside it. G's update then shows D reals too."""
+        return False
+
+    def head_style(self, backend: Backend) -> LayerStyle:
+        """For the layers of the head and of the classifier."""
+        return LayerStyle("none", "glorot", backend).float32()
+
+    def freeze(self, params: dict[str, Any], blocks: int) -> dict[str, Any]:
+        """`params`, with no gradient through those of the first `blocks` blocks."""
+        raise UserError(f"discriminator.architecture={self.name} has no blocks, so it takes no frozen_blocks.")
 
 
 def interleave(real: jax.Array, fake: jax.Array) -> jax.Array:
@@ -26,105 +93,3 @@ def interleave(real: jax.Array, fake: jax.Array) -> jax.Array:
 def deinterleave(batch: jax.Array) -> tuple[jax.Array, jax.Array]:
     pairs = batch.reshape(-1, 2, *batch.shape[1:])
     return pairs[:, 0], pairs[:, 1]
-
-
-class Network(nn.Module):
-    spec: NetworkSpec
-    backend: Backend
-
-    @property
-    def style(self) -> Style:
-        return Style(self.spec.kernel_norm, self.spec.init, self.backend)
-
-    @nn.nowrap
-    def make_norm(self, kind: type[nn.Module], **options: Any) -> MakeNorm:
-        return functools.partial(kind, self.spec.norm_epsilon, backend=self.backend, **options)
-
-    @nn.nowrap
-    def recomputable(self, block: type[nn.Module]) -> Any:
-        return nn.remat(block) if self.backend.remat else block
-
-    @nn.nowrap
-    def attend(self, x: jax.Array) -> jax.Array:
-        """Applies attention if the spec asks for it at this resolution."""
-        if (size := x.shape[1]) not in self.spec.attention:
-            return x
-        return self.recomputable(Attention)(self.spec.attention_kind, self.style, name=f"attention{size}")(x)
-
-
-class Generator(Network):
-    """Maps latents and labels to float32 images in [-1, 1]. An unconditional one ignores the labels."""
-
-    spec: GeneratorSpec
-    image_size: int
-    channels: int
-    num_classes: int  # 0 when unconditional
-
-    @nn.compact
-    def __call__(self, z: jax.Array, labels: jax.Array) -> jax.Array:
-        return jnp.tanh(self.draw(*self.condition(z, labels)).astype(jnp.float32))
-
-    def draw(self, z: jax.Array, conditions: list[jax.Array | None]) -> jax.Array:
-        """The image before tanh. There is one condition for the norms of each doubling."""
-        raise NotImplementedError
-
-    @property
-    def conditioning(self) -> str:
-        return self.spec.conditioning if self.num_classes else "none"
-
-    @property
-    def first_size(self) -> int:
-        return self.image_size >> self.spec.doublings
-
-    @property
-    def norm(self) -> MakeNorm:
-        if self.conditioning == "shared" or self.spec.hierarchical:
-            return self.make_norm(ModulatedBatchNorm, style=self.style.linear())
-        if self.conditioning == "table":
-            return self.make_norm(ClassBatchNorm, num_classes=self.num_classes)
-        return self.make_norm(BatchNorm)
-
-    def condition(self, z: jax.Array, labels: jax.Array) -> tuple[jax.Array, list[jax.Array | None]]:
-        """Divides z and the labels between the first layer and the norms."""
-        spec, condition = self.spec, labels if self.conditioning == "table" else None
-        if self.conditioning == "shared":
-            style = self.style.linear().plain()
-            condition = Embedding(self.num_classes, spec.embedding_size, style, name="embedding")(labels)
-        conditions = [condition] * spec.doublings
-        if spec.hierarchical:
-            z, *parts = jnp.split(z, spec.doublings + 1, axis=1)
-            conditions = [part if condition is None else jnp.hstack([condition, part]) for part in parts]
-        if self.conditioning == "concat":
-            z = jnp.hstack([z, class_rows(jnp.eye(self.num_classes), labels)])
-        return z, conditions
-
-
-class Trunk(Network):
-    """Maps images to float32 embeddings. `groups=2` says that reals and fakes alternate in the batch."""
-
-    spec: TrunkSpec
-    fakes_only: bool = False  # Gradients are wanted only for the fakes among the images, as in G's update.
-
-    def __call__(self, images: jax.Array, groups: int = 1) -> jax.Array:
-        raise NotImplementedError
-
-    @property
-    def head_style(self) -> Style:
-        return self.style.linear().float32()
-
-    @nn.nowrap
-    def norm(self, groups: int) -> MakeNorm:
-        if self.spec.norm == "batch":
-            return self.make_norm(BatchNorm, leak=self.spec.leak, groups=1 if self.spec.joint_batch else groups)
-        if self.spec.norm == "layer":
-            return self.make_norm(LayerNorm, leak=self.spec.leak)
-        return lambda name: functools.partial(activate, leak=self.spec.leak)
-
-    @nn.nowrap
-    def drop(self, x: jax.Array) -> jax.Array:
-        return dropout(self.make_rng("dropout"), x, self.spec.dropout) if self.spec.dropout else x
-
-    @nn.nowrap
-    def pool(self, x: jax.Array) -> jax.Array:
-        x = (x if self.spec.pooling == "mean" else activate(x, self.spec.leak)).astype(jnp.float32)
-        return x.sum((1, 2)) if self.spec.pooling == "relu_sum" else x.mean((1, 2))

@@ -5,14 +5,16 @@ from typing import Any
 
 import jax
 from clu import parameter_overview
+from ml_collections import ConfigDict
 
-from circlegan_jax import mesh as meshes
+from circlegan_jax.config.settings import Settings
 from circlegan_jax.data.images import Target
 from circlegan_jax.data.survey import survey
-from circlegan_jax.data.tfds_opening import Job
 from circlegan_jax.layers.backend import Backend
-from circlegan_jax.loading import load
-from circlegan_jax.settings import Settings
+from circlegan_jax.runs.loading import load
+from circlegan_jax.runs.workdir import Workdir
+from circlegan_jax.support import files
+from circlegan_jax.support import mesh as meshes
 from circlegan_jax.training import counts
 from circlegan_jax.training.feeding import steps_per_dispatch
 from circlegan_jax.training.finetuning import inherit_networks
@@ -74,12 +76,21 @@ def prepared_for(settings: Settings, target: Accelerators | None) -> tuple[GAN, 
 
 
 def dry_run(
-    settings: Settings, target: Accelerators | None = None, job: Job | None = None, host_gb: float | None = None
+    config: ConfigDict,
+    target: str | None = None,
+    check_data: bool = False,
+    workdir: files.PathLike = ".",
+    processes: int = 1,
+    host_gb: float | None = None,
 ) -> str:
-    """Checks the settings and traces the step at full size, with no arrays. For a `target` it compiles the step too.
+    """Checks a config, and returns a page of text on its parameters and its work. It trains nothing.
 
-    Given a `job`, it finds the data and checks the room for it. See `survey` for `host_gb`.
+    With a `target` such as "h100:8", it compiles the step for that and says whether it fits. With `check_data`, it
+    finds the data and checks the room for it: for that many `processes` in `workdir`, or with `host_gb`, on new
+    machines that have that much room and reach only buckets.
     """
+    settings, devices = Settings.from_dict(config.to_dict()), Accelerators.parse(target) if target else None
+    job = Workdir.at(workdir).job(processes) if check_data else None
     data, found = settings.data, "not read"
     if job:
         found, classes = survey(
@@ -87,7 +98,7 @@ def dry_run(
         )
         if classes is not None:
             settings = dataclasses.replace(settings, data=dataclasses.replace(data, num_classes=classes))
-    gan, mesh = prepared_for(settings, target)
+    gan, mesh = prepared_for(settings, devices)
     state, data = abstract_state(gan, mesh), gan.settings.data
     params = {"generator": state.generator.params, "discriminator": state.discriminator.params}
     lines = [
@@ -95,9 +106,11 @@ def dry_run(
         f"Data: {data.source or 'not set'}, {found}; {data.image_size} px, {data.num_classes} classes.",
         summary(gan, mesh),
     ]
-    if target:
-        lines += Plan.compile(gan, mesh).describe(target)
-        if gan.backend.blocked_attention and (settings.generator.attention or settings.discriminator.attention):
+    if devices:
+        lines += Plan.compile(gan, mesh).describe(devices)
+        if gan.backend.blocked_attention and (
+            config.generator.get("attention") or config.discriminator.get("attention")
+        ):
             lines.append("Attention is counted in blocks. A real GPU gives it to cuDNN, which moves far fewer bytes.")
         return "\n".join(lines)
     lines.append(f"State: {sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(state)) / 1e6:,.1f} MB.")

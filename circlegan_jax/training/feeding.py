@@ -9,10 +9,10 @@ from collections.abc import Generator, Iterable, Iterator
 import jax
 import numpy as np
 
-from circlegan_jax import mesh as meshes
+from circlegan_jax.config.settings import Settings
 from circlegan_jax.data.dataset import Dataset
 from circlegan_jax.data.stream import Stream
-from circlegan_jax.settings import Settings
+from circlegan_jax.support import mesh as meshes
 from circlegan_jax.training.gan import GAN
 from circlegan_jax.training.step import Batches, batches_per_step
 

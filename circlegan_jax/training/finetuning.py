@@ -7,32 +7,31 @@ import jax
 import numpy as np
 from flax import traverse_util
 
-from circlegan_jax import mesh as meshes
-from circlegan_jax import schema
-from circlegan_jax.console import say
-from circlegan_jax.errors import UserError, listing
-from circlegan_jax.settings import Settings
-from circlegan_jax.specs import GeneratorSpec, TrunkSpec
-from circlegan_jax.training.state import State
+from circlegan_jax.config.sections import DiscriminatorSettings, GeneratorSettings
+from circlegan_jax.config.settings import Settings
+from circlegan_jax.support import mesh as meshes
+from circlegan_jax.support.console import say
+from circlegan_jax.support.errors import UserError, listing
+from circlegan_jax.training.state import Player, State
 
 
 def inherit_networks(settings: Settings, source: dict[str, Any]) -> Settings:
     """A network whose widths are left open takes the source's whole design, but for fields that the user has set."""
-    networks = {}
-    for name, spec in (("generator", GeneratorSpec), ("discriminator", TrunkSpec)):
-        own = getattr(settings, name)
-        if not own.widths:
-            theirs = schema.build(type(own), source[name])
-            unset = [field.name for field in dataclasses.fields(spec) if getattr(own, field.name) == field.default]
-            networks[name] = dataclasses.replace(own, **{field: getattr(theirs, field) for field in unset})
-    return dataclasses.replace(settings, **networks)
+    values, defaults, sources = settings.to_dict(), Settings().to_dict(), source.get("origin", {}).get("code", ())
+    for player in (GeneratorSettings, DiscriminatorSettings):
+        own, default = values[player.section], defaults[player.section]
+        if own.get("widths") == ():
+            theirs = player.from_dict(source[player.section], sources).network
+            design = {"architecture": theirs.name, **dataclasses.asdict(theirs)}
+            own |= {name: value for name, value in design.items() if name not in own or own[name] == default.get(name)}
+    return Settings.from_dict(values)
 
 
 def transfer(
     fresh: State, g: dict[str, Any], d: dict[str, Any], their_classes: list[str], our_classes: list[str]
 ) -> State:
     """`fresh`, with every variable that fits replaced by the source's. The optimisers start anew."""
-    players = {}
+    players: dict[str, Any] = {}
     for name, theirs in (("generator", g), ("discriminator", d)):
         player = getattr(fresh, name)
         ours, theirs = (traverse_util.flatten_dict(tree) for tree in (player.variables, theirs))
@@ -46,7 +45,7 @@ def transfer(
         total = sum(leaf.size for leaf in jax.tree.leaves(player.params))
         say(f"The {name} keeps {kept:,} of {total:,} parameters. Re-initialised: {listing(new, 40) or 'nothing'}.")
         placed = {path: ours[path] if v is None else meshes.place(v, ours[path].sharding) for path, v in fitted.items()}
-        players[name] = player.replace(**traverse_util.unflatten_dict(placed))
+        players[name] = Player.from_tree(player.to_tree() | traverse_util.unflatten_dict(placed))
     if unseen := [name for name in our_classes if name not in their_classes]:
         say(f"New classes start from the mean of G's old ones: {listing(unseen)}.")
     return dataclasses.replace(
@@ -60,7 +59,7 @@ def _layer(path: tuple[str, ...]) -> str:
 
 def _fit(path: tuple[str, ...], ours: jax.Array, theirs: Any, their_classes: list[str], our_classes: list[str]) -> Any:
     """The source's value in our shape, or None. Class 3 there is not class 3 here, so rows go by name."""
-    if theirs is None:
+    if theirs is None or path[0] == "method":
         return None
     is_norm_table = path[-1] in ("scale", "shift") and 2 in (ours.ndim, theirs.ndim)
     in_generator_table = is_norm_table or path[1:] == ("embedding", "kernel")

@@ -1,24 +1,25 @@
-"""G and D as the settings describe them, and the objective of each. Nothing here knows a method by name."""
+"""G and D as the settings describe them, and the objective of each. It knows no method or network by name."""
 
 import dataclasses
-import re
+import functools
 from typing import Any
 
 import flax.linen as nn
 import flax.struct
 import jax
 import jax.numpy as jnp
+from flax import traverse_util
 
-from circlegan_jax.layers.backend import Backend
-from circlegan_jax.layers.linear import Dense
-from circlegan_jax.methods import Terms, Verdict
-from circlegan_jax.methods.augment import augment
-from circlegan_jax.methods.penalties import gradient_penalty, orthogonal_penalty
-from circlegan_jax.networks import GENERATORS, TRUNKS
-from circlegan_jax.networks.base import Generator, Trunk, deinterleave, interleave
-from circlegan_jax.settings import Settings
+from circlegan_jax.config.settings import Settings
+from circlegan_jax.layers import Backend, Dense
+from circlegan_jax.methods import Terms, Update, Verdict
+from circlegan_jax.methods.base import Objective
+from circlegan_jax.networks.base import Setup, deinterleave, interleave
+from circlegan_jax.support.errors import UserError
 
-Variables = dict[str, Any]  # "params", and "spectral" for the vectors of spectral norm
+Variables = dict[str, Any]  # by Flax collection. D's "method" has the values of the loss and the regularisers.
+CHANGED_BY_NO_PASS = ("params", "frozen", "method")
+NEVER_STORED = ("statistics", "attention", "metrics", "intermediates")
 
 
 @flax.struct.dataclass
@@ -34,17 +35,17 @@ class Inputs:
 
 @flax.struct.dataclass
 class Outcome:
-    spectral: Variables
+    buffers: Variables  # the collections that the update has changed
     metrics: Terms
 
 
 class Discriminator(nn.Module):
-    trunk: Trunk
+    trunk: nn.Module
     head: nn.Module
     classifier: nn.Module | None
 
-    def __call__(self, images: jax.Array, labels: jax.Array, groups: int = 1) -> Verdict:
-        embeddings = self.trunk(images, groups)
+    def __call__(self, images: jax.Array, labels: jax.Array) -> Verdict:
+        embeddings = self.trunk(images).astype(jnp.float32)
         logits = self.classifier(embeddings) if self.classifier else None
         return self.head(embeddings, labels).replace(logits=logits, labels=labels)
 
@@ -62,90 +63,122 @@ class GAN:
     backend: Backend
 
     @property
-    def generator(self) -> Generator:
-        spec, data = self.settings.generator, self.settings.data
-        return GENERATORS[spec.architecture](spec, self.backend, data.image_size, data.channels, data.num_classes)
+    def setup(self) -> Setup:
+        return dataclasses.replace(self.settings.setup, backend=self.backend)
 
     @property
-    def discriminator(self) -> Discriminator:
-        spec, num_classes = self.settings.discriminator, self.settings.data.num_classes
-        backend = self.backend.twice_differentiable() if spec.gradient_penalty else self.backend
-        trunk = TRUNKS[spec.architecture](spec, backend)
-        classifier = Dense(num_classes, trunk.head_style) if spec.classifier and num_classes else None
-        return Discriminator(trunk, self.settings.head.module(num_classes, trunk.head_style), classifier)
+    def generator(self) -> nn.Module:
+        return self.settings.generator.network.module(self.setup)
+
+    def discriminator(self, **changes: Any) -> Discriminator:
+        """`changes` are those of the Setup, for one pass."""
+        d, setup = self.settings.discriminator, dataclasses.replace(self.setup, **changes)
+        style = d.network.head_style(setup.backend)
+        classifier = Dense(setup.num_classes, style) if d.classifier and setup.num_classes else None
+        return Discriminator(d.network.module(setup), self.settings.head.module(setup.num_classes, style), classifier)
 
     @property
     def generator_needs_reals(self) -> bool:
-        d = self.settings.discriminator
-        return (
-            self.settings.loss.relativistic or self.settings.head.couples_batch or (d.norm == "batch" and d.joint_batch)
-        )
+        settings = self.settings
+        return settings.loss.relativistic or settings.head.couples_batch or settings.discriminator.network.couples_batch
 
     def init(self, key: jax.Array) -> tuple[Variables, Variables]:
         g_key, d_key = jax.random.split(key)
-        z, labels = jnp.zeros((2, self.settings.generator.latent_size)), jnp.zeros(2, jnp.int32)
-        kept = ["params", "spectral"]
+        z, labels = jnp.zeros((2, self.settings.generator.network.latent_size)), jnp.zeros(2, jnp.int32)
+        kept = nn.DenyList(NEVER_STORED)
         images, g = self.generator.init_with_output(g_key, z, labels, mutable=kept)
-        d = self.discriminator.init({"params": d_key, "dropout": d_key}, images, labels, mutable=kept)
-        return {"spectral": {}, **g}, {"spectral": {}, **d}
+        wanted = (2, self.setup.image_size, self.setup.image_size, self.setup.channels)
+        if images.shape != wanted:
+            raise UserError(f"Given two latents, the generator must draw images of shape {wanted}, not {images.shape}.")
+        d = dict(self.discriminator().init({"params": d_key, "dropout": d_key}, images, labels, mutable=kept))
+        values = {part.name: own for part in self.settings.objectives if (own := part.initial_values())}
+        return dict(g), d | ({"method": jax.tree.map(jnp.array, values)} if values else {})
 
     def judge(
         self, d: Variables, inputs: Inputs, fake: jax.Array, for_g: bool = False
     ) -> tuple[Verdict | None, Verdict, Variables]:
-        """D's verdicts on the reals and the fakes, from one pass, and its next spectral vectors, unless it is for G."""
-        images, labels, groups = fake, inputs.fake_labels, 1
+        """D's verdicts on the reals and the fakes, from one pass, and the collections that the pass wrote."""
+        images, labels, paired = fake, inputs.fake_labels, False
         if inputs.real is not None and inputs.real_labels is not None:
-            images, labels, groups = interleave(inputs.real, fake), interleave(inputs.real_labels, labels), 2
-        verdict, updated = self._apply_discriminator(d, images, labels, inputs.key, groups, for_g)
-        on_real, on_fake = separate(verdict) if groups == 2 else (None, verdict)
-        return on_real, on_fake, updated.get("spectral", {})
+            images, labels, paired = interleave(inputs.real, fake), interleave(inputs.real_labels, labels), True
+        verdict, written = self._apply_discriminator(d, images, labels, inputs.key, paired=paired, fakes_only=for_g)
+        on_real, on_fake = separate(verdict) if paired else (None, verdict)
+        return on_real, on_fake, written
 
     def discriminator_objective(self, d: Variables, g: Variables, inputs: Inputs) -> tuple[jax.Array, Outcome]:
         """What a D update minimises: L_D, and the head's side losses."""
-        d = self._freeze(d)
-        fake = self.generator.apply(g, inputs.z, inputs.fake_labels)
-        assert isinstance(fake, jax.Array) and inputs.real is not None
-        on_real, on_fake, spectral = self.judge(d, inputs, fake)
+        if blocks := self.settings.discriminator.frozen_blocks:
+            trunk = self.settings.discriminator.network.freeze(d["params"]["trunk"], blocks)
+            d = d | {"params": d["params"] | {"trunk": trunk}}
+        fake, _ = self.generator.apply(g, inputs.z, inputs.fake_labels, mutable=_mutable(g))
+        on_real, on_fake, written = self.judge(d, inputs, fake)
         assert on_real is not None
-        terms = self.settings.loss.discriminator(on_real, on_fake) | on_real.penalties
-        if weight := self.settings.discriminator.gradient_penalty:
-            mix_key, pass_key = jax.random.split(jax.random.fold_in(inputs.key, 2))
-
-            def score(images: jax.Array) -> jax.Array:
-                return self._apply_discriminator(d, images, inputs.fake_labels, pass_key)[0].score
-
-            terms["gradient"] = weight * gradient_penalty(score, inputs.real, fake, mix_key)
+        views = self._views(d, d["params"], inputs, fake, on_real, on_fake)
+        terms = _joined([*(part.discriminator_terms(view) for part, view in views), on_real.penalties])
         metrics = _summed("loss_d", terms) | {f"loss_{name}": value for name, value in on_real.side_losses.items()}
         for side, verdict in (("real", on_real), ("fake", on_fake)):
             metrics |= {f"{name}_{side}": x.mean() for name, x in {"score": verdict.score, **verdict.monitors}.items()}
             metrics |= {f"{name}_{side}": x.sum(0) for name, x in verdict.histograms.items()}
-        return metrics["loss_d"] + sum(on_real.side_losses.values()), Outcome(spectral, metrics)
+        if values := {part.name: part.next_values(view) for part, view in views if view.values}:
+            written["method"] = values
+            metrics |= {name: x for name, x in traverse_util.flatten_dict(values, sep="_").items() if not x.ndim}
+        return metrics["loss_d"] + sum(on_real.side_losses.values()), _outcome("d", written, metrics)
 
     def generator_objective(self, g: Variables, d: Variables, inputs: Inputs) -> tuple[jax.Array, Outcome]:
-        fake, updated = self.generator.apply(g, inputs.z, inputs.fake_labels, mutable=["spectral"])
+        fake, written = self.generator.apply(g, inputs.z, inputs.fake_labels, mutable=_mutable(g))
         on_real, on_fake, _ = self.judge(d, inputs, fake, for_g=True)
-        terms = self.settings.loss.generator(on_real, on_fake)
-        if weight := self.settings.generator.orthogonal_penalty:
-            terms["orthogonal"] = weight * orthogonal_penalty(g["params"])
-        metrics = _summed("loss_g", terms)
-        return metrics["loss_g"], Outcome(updated["spectral"], metrics)
+        views = self._views(d, g["params"], inputs, fake, on_real, on_fake)
+        metrics = _summed("loss_g", _joined([part.generator_terms(view) for part, view in views]))
+        return metrics["loss_g"], _outcome("g", dict(written), metrics)
+
+    def _views(
+        self,
+        d: Variables,
+        params: Variables,
+        inputs: Inputs,
+        fake: jax.Array,
+        on_real: Verdict | None,
+        on_fake: Verdict,
+    ) -> list[tuple[Objective, Update]]:
+        """The loss and each regulariser, with what it sees of this update."""
+
+        def judge(images: jax.Array, labels: jax.Array, key: jax.Array) -> Verdict:
+            return self._apply_discriminator(d, images, labels, key, backend=self.backend.twice_differentiable())[0]
+
+        view = functools.partial(Update, inputs.real, fake, on_real, on_fake, judge, params)
+        return [
+            (part, view(jax.random.fold_in(inputs.key, part.stream + 2), _values_of(part, d)))
+            for part in self.settings.objectives
+        ]
 
     def _apply_discriminator(
-        self, d: Variables, images: jax.Array, labels: jax.Array, key: jax.Array, groups: int = 1, for_g: bool = False
-    ) -> Any:
-        images = augment(jax.random.fold_in(key, 0), images, self.settings.augment)
+        self, d: Variables, images: jax.Array, labels: jax.Array, key: jax.Array, **changes: Any
+    ) -> tuple[Verdict, Variables]:
+        for part in self.settings.objectives:
+            images = part.augment(jax.random.fold_in(key, part.stream), images, _values_of(part, d))
         rngs = {"dropout": jax.random.fold_in(key, 1)}
-        network = self.discriminator
-        network = network.clone(trunk=network.trunk.clone(fakes_only=for_g))
-        return network.apply(d, images, labels, groups, rngs=rngs, mutable=[] if for_g else ["spectral"])
+        verdict, written = self.discriminator(**changes).apply(d, images, labels, rngs=rngs, mutable=_mutable(d))
+        return verdict, dict(written)
 
-    def _freeze(self, d: Variables) -> Variables:
-        def frozen(name: str) -> bool:
-            block = re.match(r"(?:block|norm)(\d+)", name)
-            return block is not None and int(block[1]) < self.settings.discriminator.frozen_blocks
 
-        trunk = {name: jax.lax.stop_gradient(p) if frozen(name) else p for name, p in d["params"]["trunk"].items()}
-        return d | {"params": d["params"] | {"trunk": trunk}}
+def _mutable(variables: Variables) -> list[str]:
+    return ["metrics", *(name for name in variables if name not in CHANGED_BY_NO_PASS)]
+
+
+def _values_of(part: Objective, d: Variables) -> Variables:
+    return d.get("method", {}).get(part.name, {})
+
+
+def _outcome(network: str, written: Variables, metrics: Terms) -> Outcome:
+    """What a layer has sown is logged as NAME_NETWORK_LAYER."""
+    sown = traverse_util.flatten_dict(written.pop("metrics", {}))
+    named = {"_".join([name, network, *layers[-1:]]): jnp.mean(values[-1]) for (*layers, name), values in sown.items()}
+    return Outcome(written, metrics | named)
+
+
+def _joined(parts: list[Terms]) -> Terms:
+    """Terms of one name add up."""
+    return {name: sum(part[name] for part in parts if name in part) for part in parts for name in part}  # type: ignore[misc]
 
 
 def _summed(name: str, terms: Terms) -> Terms:

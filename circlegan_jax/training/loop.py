@@ -8,14 +8,15 @@ import shlex
 import jax
 from ml_collections import ConfigDict
 
-from circlegan_jax import files, runtime
-from circlegan_jax import mesh as meshes
-from circlegan_jax.console import program, progress, say
-from circlegan_jax.errors import naming_memory_limits
-from circlegan_jax.settings import Settings
+from circlegan_jax.config.settings import Settings
+from circlegan_jax.runs.workdir import Workdir
+from circlegan_jax.support import files, runtime, user_code
+from circlegan_jax.support import mesh as meshes
+from circlegan_jax.support.console import program, progress, say
+from circlegan_jax.support.errors import Stopped, naming_memory_limits
 from circlegan_jax.training import feeding, overview
 from circlegan_jax.training.recorder import Recorder
-from circlegan_jax.training.run import Run, claim
+from circlegan_jax.training.run import Run
 from circlegan_jax.training.scorer import Scorer
 from circlegan_jax.training.signals import StopRequests
 from circlegan_jax.training.step import Controls, TrainStep
@@ -27,26 +28,27 @@ MOST_QUEUED = 2  # dispatches that an accelerator has yet to finish
 def train(config: ConfigDict, workdir: files.PathLike) -> None:
     """Trains in `workdir` until `config.steps`, going on from its latest checkpoint if it has one.
 
-    On SIGTERM or Ctrl-C it saves, and raises SystemExit with 128 plus the signal's number.
+    `config` comes from `load_config`. On a resume, the fields that you have not set keep the run's own values.
+    On SIGTERM or Ctrl-C it saves, and raises `Stopped`. If a loss turns non-finite, it raises `Diverged`.
     """
-    settings, folder = Settings.from_dict(config.to_dict()), files.resolve(workdir)
-    runtime.start()
+    settings, folder = Settings.from_dict(config.to_dict()), Workdir.at(workdir)
+    user_code.trust(settings.to_dict()["origin"]["code"])
     remedy = (
         "Set --config.remat=True, use more devices (with --config.shard_optimizer=True), or lower batch_size "
         f"(now {settings.batch_size}), data.image_size or the widths.\n"
         "There is no gradient accumulation: these losses and norms span the batch, so it would be another method."
     )
-    with claim(folder), naming_memory_limits(remedy):
+    with runtime.on_all_devices(), folder.claim(), naming_memory_limits(remedy):
         run = Run.open(settings, folder)
-        if run.first_step >= settings.steps:
+        if run.first_step >= run.settings.steps:
             say(f"The run in {folder} has finished, at step {run.first_step:,}. To go on, raise --config.steps.")
             return
         step, stop_signal = _train(run)
     flag = shlex.quote(f"--workdir={workdir}")
-    if step < settings.steps:
+    if step < run.settings.steps:
         say(f"Stopped, and saved step {step:,} in {folder}. Run the same command to resume.")
-        raise SystemExit(128 + stop_signal)
-    say(f"Finished {step:,} steps. The sample grid is {folder / 'samples' / f'{step:07d}.png'}")
+        raise Stopped(step, stop_signal)
+    say(f"Finished {step:,} steps. The sample grid is {folder.grid(step)}")
     say(f"To draw more: {program()} sample {flag} --num=100 --out=grid.png")
 
 

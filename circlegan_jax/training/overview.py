@@ -1,32 +1,29 @@
 """What a config will train, told before it trains: its parameters, devices and work."""
 
 import dataclasses
-from typing import Any
 
 import jax
 import numpy as np
+from clu import parameter_overview
 
-from circlegan_jax import mesh as meshes
 from circlegan_jax.layers.backend import Backend
+from circlegan_jax.support import mesh as meshes
 from circlegan_jax.training.gan import GAN
-from circlegan_jax.training.state import State, abstract_state
+from circlegan_jax.training.state import abstract_state
 from circlegan_jax.training.step import TrainStep
 
 
-def parameter_totals(state: State) -> dict[str, int]:
-    """The papers count D with its pivots, and the centres apart."""
-
-    def count(tree: Any) -> int:
-        return sum(leaf.size for leaf in jax.tree.leaves(tree))
-
-    centres = count(state.discriminator.params.get("head", {}).get("centers"))
-    return {"G": count(state.generator.params), "D": count(state.discriminator.params) - centres, "centres": centres}
+def parameter_totals(gan: GAN, mesh: meshes.AnyMesh) -> dict[str, int]:
+    """As the papers count them."""
+    state, titles = abstract_state(gan, mesh), gan.settings.head.counted_apart
+    head = state.discriminator.params.get("head", {})
+    apart = {title: head[name].size for name, title in titles.items()}
+    g, d = (int(parameter_overview.count_parameters(one.params)) for one in (state.generator, state.discriminator))
+    return {"G": g, "D": d - sum(apart.values()), **apart}
 
 
 def summary(gan: GAN, mesh: jax.sharding.Mesh) -> str:
-    totals = ", ".join(
-        f"{name} {count:,}" for name, count in parameter_totals(abstract_state(gan, mesh)).items() if count
-    )
+    totals = ", ".join(f"{name} {count:,}" for name, count in parameter_totals(gan, mesh).items())
     devices = f"{mesh.size} x {mesh.devices.flat[0].device_kind}, {np.dtype(gan.backend.dtype).name}"
     method = f"{gan.settings.head.name} head, {gan.settings.loss.name} loss"
     return f"Method: {method}. Parameters: {totals}. Devices: {devices}."

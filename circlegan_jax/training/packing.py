@@ -23,23 +23,26 @@ class Layout:
 
     structure: Any
     shapes: tuple[tuple[int, ...], ...]
+    joined: tuple[bool, ...]  # whether each is small, and float32
     in_rows: bool  # whether kernels lie as cuDNN wants them
 
     @classmethod
     def of(cls, tree: Any, in_rows: bool) -> "Layout":
         leaves, structure = jax.tree.flatten(tree)
-        return cls(structure, tuple(leaf.shape for leaf in leaves), in_rows)
+        joined = tuple(leaf.size <= JOINED_UP_TO and leaf.dtype == jnp.float32 for leaf in leaves)
+        return cls(structure, tuple(leaf.shape for leaf in leaves), joined, in_rows)
 
     def pack(self, tree: Any) -> "Packed":
         leaves = [to_rows(leaf) if self._turns(leaf.shape) else leaf for leaf in self.structure.flatten_up_to(tree)]
-        small = [leaf.ravel() for leaf in leaves if leaf.size <= JOINED_UP_TO]
-        large = [leaf for leaf in leaves if leaf.size > JOINED_UP_TO]
+        small = [leaf.ravel() for leaf, joined in zip(leaves, self.joined, strict=True) if joined]
+        large = [leaf for leaf, joined in zip(leaves, self.joined, strict=True) if not joined]
         return Packed(jnp.concatenate(small) if small else None, large, self)
 
     def unpack(self, packed: "Packed") -> Any:
         leaves, large, start = [], iter(packed.large), 0
-        for shape in self.shapes:
-            if (size := math.prod(shape)) <= JOINED_UP_TO:
+        for shape, joined in zip(self.shapes, self.joined, strict=True):
+            if joined:
+                size = math.prod(shape)
                 leaf, start = jax.lax.slice_in_dim(packed.joined, start, start + size), start + size
             else:
                 leaf = next(large)

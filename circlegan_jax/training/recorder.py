@@ -1,7 +1,6 @@
 """All that happens between steps: logging, sample grids and saving."""
 
 import contextlib
-import json
 import time
 from collections.abc import Callable
 from typing import Any
@@ -9,19 +8,17 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from flax import serialization, traverse_util
+from flax import traverse_util
 from jax.experimental import multihost_utils
 
-from circlegan_jax import files
-from circlegan_jax import mesh as meshes
-from circlegan_jax.checkpoints import kept_steps
-from circlegan_jax.errors import Diverged, listing
-from circlegan_jax.figures.grids import labelled_grid
-from circlegan_jax.sampling import Model, sampling_generator, standing_variables
-from circlegan_jax.training import resuming
-from circlegan_jax.training.logs import Logs
+from circlegan_jax.models.grids import labelled_grid
+from circlegan_jax.models.sampling import Design, Model, standing_variables
+from circlegan_jax.runs import resuming
+from circlegan_jax.runs.logs import Logs
+from circlegan_jax.runs.saving import CheckpointWriter
+from circlegan_jax.support import mesh as meshes
+from circlegan_jax.support.errors import Diverged, listing
 from circlegan_jax.training.run import Run
-from circlegan_jax.training.saving import CheckpointWriter
 from circlegan_jax.training.state import State
 from circlegan_jax.training.tally import Tally
 
@@ -43,8 +40,7 @@ class Recorder:
         self.resources.callback(self.checkpoints.close)
         self.logs = None
         if jax.process_index() == 0:
-            files.write_json(run.workdir / "data.json", resuming.identity(run.dataset))
-            files.write_json(run.workdir / "config.json", self.config)
+            run.workdir.describe(self.config, resuming.identity(run.dataset))
             self.logs = self.resources.enter_context(contextlib.closing(Logs(run.workdir, run.first_step)))
         self.logged_step, self.logged_at, self.saved_at = run.first_step, time.monotonic(), time.monotonic()
 
@@ -73,7 +69,7 @@ class Recorder:
             standing = self._standing(step, state)
         if standing and self.logs:
             counts = {name: values.tolist() for name, values in sums.histograms.items()}
-            files.write_bytes(self.run.workdir / "histograms.json", json.dumps({"step": step, **counts}).encode())
+            self.run.workdir.write_histograms(step, counts)
         if logging:
             self._log(step, sums)
             sums = sums.cleared()
@@ -106,7 +102,7 @@ class Recorder:
             self.logs.sync()
         data = resuming.identity(self.run.dataset)
         meta = {"step": step, "config": self.config, "data": data, "tally": sums.to_json()}
-        self.checkpoints.save(state, standing, meta)
+        self.checkpoints.save(state.to_tree(), standing, meta)
         self.saved_at = time.monotonic()
 
     def _save_is_overdue(self) -> bool:
@@ -115,13 +111,13 @@ class Recorder:
 
     def _standing(self, step: int, state: State) -> dict[str, Any]:
         """The variables for sampling. It refuses a state that is not finite, which must never be saved."""
-        generator = sampling_generator(self.config)
+        design = Design.of(self.config)
         batch = self.settings.batch_size * self.settings.generator.batch_multiple
         standing = {
-            name: standing_variables(generator, self.run.mesh, batch, params, state.generator.spectral)
+            name: standing_variables(design, self.run.mesh, batch, params, state.generator.buffers)
             for name, params in (("raw", state.generator.params), ("averaged", state.average))
         }
-        leaves = traverse_util.flatten_dict(serialization.to_state_dict(state) | {"standing": standing}, sep="/")
+        leaves = traverse_util.flatten_dict(state.to_tree() | {"standing": standing}, sep="/")
         finite = np.asarray(_finite_leaves(list(leaves.values())))
         if not finite.all():
             raise self._diverged(step, [name for name, is_finite in zip(leaves, finite, strict=True) if not is_finite])
@@ -129,11 +125,11 @@ class Recorder:
 
     def _diverged(self, step: int, names: list[str]) -> Diverged:
         self.close()
-        steps = kept_steps(self.run.workdir)
+        steps = self.run.workdir.kept_steps()
         remedy = "Start again with lower learning rates."
         if steps:
             remedy = (
                 f"The checkpoints of steps {listing(steps)} are finite. To go on from one, use a new --workdir, lower "
-                f"learning rates, and --config.branch_from={self.run.workdir / 'checkpoints' / str(steps[-1])}"
+                f"learning rates, and --config.branch_from={self.run.workdir.checkpoint(steps[-1])}"
             )
         return Diverged(f"Training stopped: at step {step}, {listing(names, 4)} turned non-finite.\n{remedy}")

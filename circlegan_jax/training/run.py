@@ -1,47 +1,24 @@
 """Sets a run up in its workdir: its data, its networks, and the state that it starts from."""
 
-import contextlib
 import dataclasses
-import glob
-from collections.abc import Iterator
 
 import jax
-from etils import epath
-from filelock import FileLock, Timeout
 
-from circlegan_jax import files
-from circlegan_jax import mesh as meshes
-from circlegan_jax.checkpoints import Checkpoint, kept_steps
-from circlegan_jax.console import say
+from circlegan_jax.config.settings import Settings
 from circlegan_jax.data.dataset import Dataset
 from circlegan_jax.data.sources import absolute_source, open_dataset
-from circlegan_jax.data.tfds_opening import Job
-from circlegan_jax.errors import UserError, listing
 from circlegan_jax.layers.backend import Backend
-from circlegan_jax.loading import Pretrained
-from circlegan_jax.settings import Settings
-from circlegan_jax.training import finetuning, resuming
+from circlegan_jax.runs import resuming
+from circlegan_jax.runs.checkpoints import Checkpoint
+from circlegan_jax.runs.loading import Pretrained
+from circlegan_jax.runs.workdir import Workdir
+from circlegan_jax.support import mesh as meshes
+from circlegan_jax.support.console import say
+from circlegan_jax.support.errors import UserError, listing
+from circlegan_jax.training import finetuning
 from circlegan_jax.training.gan import GAN
 from circlegan_jax.training.state import State, abstract_state, initial_state
-from circlegan_jax.training.step import scheduled
-
-
-@contextlib.contextmanager
-def claim(workdir: epath.Path) -> Iterator[None]:
-    """Keeps a second run out. The system frees the lock when its holder dies. A bucket has no locks."""
-    if glob.escape(str(workdir)) != str(workdir):
-        raise UserError(f"Orbax cannot save under a path with [, * or ?, such as {workdir}. Choose another --workdir.")
-    config = workdir / "config.json"
-    if config.exists() and "discriminator" not in files.read_json(config):
-        raise UserError(f"{config} belongs to something else. Choose another --workdir.")
-    with contextlib.ExitStack() as stack:
-        if jax.process_index() == 0 and not files.in_bucket(workdir):
-            workdir.mkdir(parents=True, exist_ok=True)
-            try:
-                stack.enter_context(FileLock(workdir / ".lock", blocking=False))
-            except Timeout:
-                raise UserError(f"Another run is using {workdir}. Stop it, or choose another --workdir.") from None
-        yield
+from circlegan_jax.training.step import decayed
 
 
 def check_batch(settings: Settings, devices: int) -> None:
@@ -54,7 +31,7 @@ def check_batch(settings: Settings, devices: int) -> None:
 
 @dataclasses.dataclass(frozen=True)
 class Run:
-    workdir: epath.Path
+    workdir: Workdir
     gan: GAN
     mesh: jax.sharding.Mesh
     dataset: Dataset
@@ -63,11 +40,15 @@ class Run:
     pretrained: Pretrained | None  # what it is fine-tuned from, until it has a checkpoint
 
     @classmethod
-    def open(cls, settings: Settings, workdir: epath.Path) -> "Run":
+    def open(cls, settings: Settings, workdir: Workdir) -> "Run":
         """Makes every check that needs no compiling, and writes nothing but converted data."""
+        resumed = Checkpoint.find(workdir.path) if workdir.kept_steps() else None
+        if resumed:
+            settings, kept = resuming.with_stored_defaults(settings, resumed.meta["config"])
+            if kept:
+                say(f"The run keeps its own {listing(f'{field}={value}' for field, value in kept.items())}.")
         mesh, data = meshes.make_mesh(), settings.data
         check_batch(settings, mesh.size)
-        resumed = Checkpoint.find(workdir) if kept_steps(workdir) else None
         parent = Checkpoint.find(settings.branch_from) if settings.branch_from and not resumed else None
         earlier = resumed or parent
         pretrained = Pretrained.open(settings.finetune_from) if settings.finetune_from and not earlier else None
@@ -82,7 +63,7 @@ class Run:
             settings = finetuning.inherit_networks(settings, earlier.meta["config"])
         settings.fitted(max(data.num_classes, 2))  # A bad value is refused before the data is decoded.
 
-        job = Job(workdir, jax.process_index(), jax.process_count())
+        job = workdir.job()
         dataset = open_dataset(
             data.source, data.image_size, data.channels, data.split, data.data_dir, job.count == 1, job
         )
@@ -116,7 +97,7 @@ class Run:
 
     def starting_state(self) -> State:
         if earlier := self.resumed or self.parent:
-            state = earlier.state(abstract_state(self.gan, self.mesh))
+            state = State.from_tree(earlier.state(abstract_state(self.gan, self.mesh).to_tree()))
             say(f"{'Resuming' if self.resumed else 'Branching'} from step {earlier.step:,} ({earlier.path}).")
             if earlier.meta["config"]["steps"] != self.settings.steps:
                 say(self._new_schedule(earlier.meta["config"]["steps"]))
@@ -131,7 +112,7 @@ class Run:
         steps, lines = self.settings.steps, []
         for name, adam in (("G", self.settings.generator), ("D", self.settings.discriminator)):
             was, now = (
-                float(scheduled(adam.learning_rate, adam.decay_share, self.first_step, n)) for n in (old_steps, steps)
+                float(decayed(adam.learning_rate, adam.decay_share, self.first_step, n)) for n in (old_steps, steps)
             )
             course = f"reaches 0 at step {steps:,}" if adam.decay_share else "stays there"
             lines.append(f"{name}'s learning rate goes from {was:.3g} to {now:.3g} and {course}")

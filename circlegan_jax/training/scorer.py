@@ -4,29 +4,27 @@ import jax
 import numpy as np
 from jax.experimental import multihost_utils
 
-from circlegan_jax import files
-from circlegan_jax.checkpoints import Checkpoint, read_best
-from circlegan_jax.console import say
 from circlegan_jax.evaluation.evaluator import Evaluator, is_better
-from circlegan_jax.training.logs import write_scores
+from circlegan_jax.runs.checkpoints import Checkpoint
+from circlegan_jax.support.console import say
 from circlegan_jax.training.recorder import Recorder
 from circlegan_jax.training.run import Run
 
 
 class Scorer:
     def __init__(self, run: Run) -> None:
-        self.run, self.best = run, read_best(run.workdir)
+        self.run, self.best = run, run.workdir.best()
         self.evaluator = Evaluator.for_training(run.settings, run.dataset) if run.settings.evaluation.every else None
 
     def is_due(self, step: int) -> bool:
         """Also at the step that a run resumes from, if its scoring was cut short."""
         saved_here = self.run.resumed is not None or step > self.run.first_step
-        done = self.best is not None and self.best["last_scored"] == step
+        done = self.best.get("last_scored") == step
         return self.run.settings.is_due(self.run.settings.evaluation.every, step) and saved_here and not done
 
     def score(self, step: int, recorder: Recorder) -> None:
         assert self.evaluator
-        model = Checkpoint(self.run.workdir / "checkpoints" / str(step)).model(self.evaluator.settings.weights)
+        model = Checkpoint(self.run.workdir.checkpoint(step)).model(self.evaluator.settings.weights)
         scores = self.evaluator.score_model(model)
         say(f"Step {step:,}: " + ", ".join(f"{name} {value:.4g}" for name, value in scores.values.items()))
         name, value = next(iter(scores.values.items()))
@@ -37,6 +35,6 @@ class Scorer:
             self.best = {"step": step, "metric": name, "value": value, "protocol": protocol}
         self.best["last_scored"], recorder.checkpoints.best_step = step, self.best["step"]
         if recorder.logs:
-            write_scores(self.run.workdir, scores.to_json())
+            self.run.workdir.write_scores(scores.to_json())
             recorder.logs.add_to_row(step, scores.values)
-            files.write_json(self.run.workdir / "best.json", self.best)
+            self.run.workdir.write_best(self.best)

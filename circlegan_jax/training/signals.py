@@ -11,7 +11,7 @@ import jax
 from jax.experimental import multihost_utils
 
 
-class Stopped(BaseException):
+class _NothingToSave(BaseException):
     """A signal came while there was nothing to save."""
 
 
@@ -30,7 +30,7 @@ class StopRequests:
     def __exit__(self, kind: Any, *_: Any) -> bool:
         for number, handler in self.previous.items():
             signal.signal(number, handler)
-        return kind is Stopped
+        return kind is _NothingToSave
 
     def at(self, dispatch: int) -> bool:
         """Whether to stop here. Every process must ask after every dispatch, and count them one by one."""
@@ -53,6 +53,6 @@ class StopRequests:
     def _handle(self, number: int, _: Any) -> None:
         self.received = number
         if self.nothing_to_save:
-            raise Stopped
+            raise _NothingToSave
         if self.distributed:
             os.kill(os.getpid(), signal.SIGTERM)

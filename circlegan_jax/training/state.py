@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from circlegan_jax import mesh as meshes
+from circlegan_jax.support import mesh as meshes
 from circlegan_jax.training.gan import GAN, Variables
 from circlegan_jax.training.packing import Layout, packed_like, unpacked
 
@@ -16,28 +16,37 @@ from circlegan_jax.training.packing import Layout, packed_like, unpacked
 @flax.struct.dataclass
 class Player:
     params: Any  # Variables, or in the step, Packed
-    spectral: Any
+    buffers: Any  # likewise: every other collection, such as spectral norm's vectors or frozen weights
     adam: optax.ScaleByAdamState
 
     @classmethod
     def create(cls, variables: Variables) -> "Player":
-        return cls(variables["params"], variables["spectral"], optax.scale_by_adam().init(variables["params"]))
+        buffers = {name: tree for name, tree in variables.items() if name != "params" and tree}
+        return cls(variables["params"], buffers, optax.scale_by_adam().init(variables["params"]))
 
     @property
     def variables(self) -> Variables:
-        return unpacked({"params": self.params, "spectral": self.spectral})
+        return {"params": unpacked(self.params), **unpacked(self.buffers)}
 
     def packed(self, in_rows: bool) -> "Player":
         pack = Layout.of(self.params, in_rows).pack
         adam = self.adam._replace(mu=pack(self.adam.mu), nu=pack(self.adam.nu))
-        return Player(pack(self.params), Layout.of(self.spectral, False).pack(self.spectral), adam)
+        return Player(pack(self.params), Layout.of(self.buffers, False).pack(self.buffers), adam)
+
+    def to_tree(self) -> Variables:
+        return self.variables | {"adam": self.adam._asdict()}
+
+    @classmethod
+    def from_tree(cls, tree: Variables) -> "Player":
+        buffers = {name: inner for name, inner in tree.items() if name not in ("params", "adam")}
+        return cls(tree["params"], buffers, optax.ScaleByAdamState(**tree["adam"]))
 
 
 @flax.struct.dataclass
 class State:
     step: jax.Array  # iterations done
     generator: Player
-    discriminator: Player  # with the head's variables, such as CircleGAN's centres and pivots
+    discriminator: Player  # with the head's variables, and the method's own values
     average: Any  # of G's params
 
     @classmethod
@@ -48,6 +57,16 @@ class State:
         """As the step holds it. `packing.unpacked` undoes this."""
         g, d = self.generator.packed(in_rows), self.discriminator.packed(in_rows)
         return State(self.step, g, d, packed_like(g.params, self.average))
+
+    def to_tree(self) -> Variables:
+        """Nested dicts, as a checkpoint holds them."""
+        players = {"generator": self.generator.to_tree(), "discriminator": self.discriminator.to_tree()}
+        return {"step": self.step, **players, "average": self.average}
+
+    @classmethod
+    def from_tree(cls, tree: Variables) -> "State":
+        g, d = Player.from_tree(tree["generator"]), Player.from_tree(tree["discriminator"])
+        return cls(tree["step"], g, d, tree["average"])
 
 
 def _fresh_state(gan: GAN, seed: jax.Array) -> State:

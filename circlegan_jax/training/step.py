@@ -11,17 +11,17 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from circlegan_jax import mesh as meshes
-from circlegan_jax.fields import AdamSettings
+from circlegan_jax.config.sections import PlayerSettings
+from circlegan_jax.config.settings import Settings
 from circlegan_jax.methods import Terms
-from circlegan_jax.settings import Settings
+from circlegan_jax.support import mesh as meshes
 from circlegan_jax.training.gan import GAN, Inputs, Outcome, Variables
 from circlegan_jax.training.packing import packed_like, unpacked
 from circlegan_jax.training.state import Player, State, abstract_state, laid_out, shardings_of
 from circlegan_jax.training.tally import Tally
 
 Batches = tuple[jax.Array, jax.Array]  # uint8 images (batches, batch_size, h, w, c), and their labels
-Objective = Callable[[Variables, Variables, Inputs], tuple[jax.Array, Outcome]]
+LossFunction = Callable[[Variables, Variables, Inputs], tuple[jax.Array, Outcome]]
 
 
 @flax.struct.dataclass
@@ -38,8 +38,13 @@ class Controls:
         rates = np.float32(settings.generator.learning_rate), np.float32(settings.discriminator.learning_rate)
         return cls(np.uint32(settings.seed), np.int32(settings.steps), *rates)
 
+    def settings_at(self, settings: Settings, step: jax.Array) -> Settings:
+        """With these rates, and with every scheduled number as it is at that step."""
+        settings = settings.with_number("generator.learning_rate", self.rate_g)
+        return settings.with_number("discriminator.learning_rate", self.rate_d).at(step / self.steps)
 
-def scheduled(rate: Any, decay_share: float, step: Any, steps: Any) -> Any:
+
+def decayed(rate: Any, decay_share: float, step: Any, steps: Any) -> Any:
     """Constant, then falling linearly to 0 over the last `decay_share` of the run."""
     return rate * jnp.clip((steps - step) / (decay_share * steps), 0, 1) if decay_share else rate
 
@@ -59,14 +64,14 @@ def draw(gan: GAN, mesh: meshes.AnyMesh, key: jax.Array, batches: Batches) -> tu
 
     def noise(key: jax.Array, count: int) -> Inputs:
         z_key, label_key, rest = jax.random.split(key, 3)
-        z = jax.random.normal(z_key, (count, settings.generator.latent_size))
+        z = jax.random.normal(z_key, (count, settings.generator.network.latent_size))
         fake_labels = jax.random.randint(label_key, (count,), 0, max(settings.data.num_classes, 1))
         z, fake_labels = jax.lax.with_sharding_constraint((z, fake_labels), meshes.split(mesh))
         return Inputs(z, fake_labels, rest)
 
     for_d = jax.vmap(lambda key: noise(key, settings.batch_size))(jax.random.split(d_key, updates))
     for_d = dataclasses.replace(for_d, real=real[:updates], real_labels=labels[:updates])
-    if settings.discriminator.gradient_penalty:  # The penalty mixes each real with a fake of its own class.
+    if any(part.fakes_take_real_labels for part in settings.objectives):
         for_d = dataclasses.replace(for_d, fake_labels=labels[:updates])
     for_g = noise(g_key, settings.batch_size * settings.generator.batch_multiple)
     if gan.generator_needs_reals:
@@ -75,7 +80,7 @@ def draw(gan: GAN, mesh: meshes.AnyMesh, key: jax.Array, batches: Batches) -> tu
     return for_d, for_g
 
 
-def gradients(objective: Objective, player: Player, rival: Player, inputs: Inputs) -> tuple[Variables, Outcome]:
+def gradients(objective: LossFunction, player: Player, rival: Player, inputs: Inputs) -> tuple[Variables, Outcome]:
     def of_params(params: Variables) -> tuple[jax.Array, Outcome]:
         return objective(player.variables | {"params": params}, rival.variables, inputs)
 
@@ -91,11 +96,11 @@ def _scan(function: Callable[[Any, Any], tuple[Any, Any]], carried: Any, rows: A
 
 
 def _descend(
-    objective: Objective,
+    objective: LossFunction,
     player: Player,
     rival: Player,
     inputs: Inputs,
-    adam: AdamSettings,
+    adam: PlayerSettings,
     rate: jax.Array,
     mesh: meshes.AnyMesh | None,
 ) -> tuple[Player, Terms]:
@@ -106,8 +111,9 @@ def _descend(
     grads, outcome = gradients(objective, player, rival, inputs)
     grads = whole(packed_like(player.params, whole(grads)))
     directions, moments = optax.scale_by_adam(adam.beta1, adam.beta2, adam.epsilon).update(grads, player.adam)
-    params = jax.tree.map(lambda param, direction: param - rate * direction, player.params, whole(directions))
-    return Player(params, packed_like(player.spectral, outcome.spectral), moments), outcome.metrics
+    params = optax.apply_updates(player.params, optax.tree.scale(-rate, whole(directions)))
+    buffers = packed_like(player.buffers, unpacked(player.buffers) | outcome.buffers)
+    return Player(params, buffers, moments), outcome.metrics
 
 
 def update(
@@ -120,9 +126,9 @@ def update(
     unroll: bool = False,
 ) -> tuple[State, Terms]:
     """Algorithm 1. Adam works element by element, so D's optimiser is also that of the head's own variables."""
+    gan = dataclasses.replace(gan, settings=controls.settings_at(gan.settings, state.step))
     g, d = gan.settings.generator, gan.settings.discriminator
-    rate_g = scheduled(controls.rate_g, g.decay_share, state.step, controls.steps)
-    rate_d = scheduled(controls.rate_d, d.decay_share, state.step, controls.steps)
+    rate_g, rate_d = (decayed(one.learning_rate, one.decay_share, state.step, controls.steps) for one in (g, d))
 
     def update_d(player: Player, inputs: Inputs) -> tuple[Player, Terms]:
         return _descend(gan.discriminator_objective, player, state.generator, inputs, d, rate_d, mesh)
@@ -132,12 +138,11 @@ def update(
     generator, g_metrics = _descend(gan.generator_objective, state.generator, discriminator, for_g, g, rate_g, mesh)
 
     # Until the decay reaches its ceiling, the average spans about the last tenth of the run.
+    # optax.incremental_update rounds the decay itself, which near 1 would scale the weights by up to 3 parts in 10,000.
     decay = jnp.minimum(g.average_decay, (state.step + 1) / (state.step + 10))
     average = jax.tree.map(lambda old, new: old + (1 - decay) * (new - old), state.average, generator.params)
 
     metrics = d_metrics | g_metrics | {"rate_g": rate_g, "rate_d": rate_d}
-    for network, layers in (("g", unpacked(generator.params)), ("d", unpacked(discriminator.params)["trunk"])):
-        metrics |= {f"gamma_{network}_{name}": layer["gamma"] for name, layer in layers.items() if "gamma" in layer}
     return State(state.step + 1, generator, discriminator, average), metrics
 
 

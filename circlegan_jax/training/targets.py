@@ -8,8 +8,8 @@ from typing import Any
 import jax.numpy as jnp
 from jax.experimental import topologies
 
-from circlegan_jax.errors import UserError, first_line, listing
 from circlegan_jax.layers.backend import Backend
+from circlegan_jax.support.errors import UserError, first_line, listing
 
 GIB = 1 << 30
 H100_BYTES = 84_942_979_072

@@ -1,0 +1,120 @@
+"""What each command calls. Its flags arrive as keywords, without those that were not given.
+
+Each imports only what it needs, so that a slip is reported before JAX has loaded.
+"""
+
+import os
+import shlex
+import signal
+from collections.abc import Callable
+from typing import Any
+
+import circlegan_jax
+
+
+def train(config: str, overrides: dict[str, str], workdir: str = "", dry_run: bool = False, **checks: Any) -> None:
+    loaded = circlegan_jax.load_config(config, overrides)
+
+    import jax
+
+    from circlegan_jax.runs.workdir import default_workdir
+    from circlegan_jax.support.console import say
+
+    if "target" in checks:
+        jax.config.update("jax_platforms", "cpu")  # A real device may be in use, and is not needed.
+    circlegan_jax.tune_process()
+    if dry_run or checks.get("target") or checks.get("check_data"):
+        say(circlegan_jax.dry_run(loaded, workdir=workdir or default_workdir(config), **checks))
+    else:
+        circlegan_jax.train(loaded, workdir or default_workdir(config))
+
+
+def sample(**flags: Any) -> None:
+    model = _draw(circlegan_jax.save_samples, **flags)
+    print(f"Wrote {flags['num']:,} images, from the {model.weights} weights of step {model.step:,}, to {flags['out']}")
+
+
+def interpolate(**flags: Any) -> None:
+    _draw(circlegan_jax.save_interpolation, **flags)
+    print(f"Wrote {flags['out']}")
+
+
+def nearest(**flags: Any) -> None:
+    _draw(circlegan_jax.save_nearest, **flags)
+    print(f"Wrote {flags['out']}. Under each training image is its rms difference from the sample, out of 255.")
+
+
+def attention(**flags: Any) -> None:
+    _draw(circlegan_jax.save_attention, **flags)
+    print(f"Wrote {flags['out']}")
+
+
+def tsne(**flags: Any) -> None:
+    _draw(circlegan_jax.save_tsne, **flags)
+    print(f"Wrote {flags['out']}")
+
+
+def evaluate(**flags: Any) -> None:
+    import jax
+
+    from circlegan_jax.support.console import say
+
+    circlegan_jax.tune_process()
+    if jax.distributed.is_initialized():  # Its handler waits for a training step, and there will be none.
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    scores = circlegan_jax.evaluate(**flags)
+    protocol, hidden = scores.pop("protocol"), ("class_fids", "extractor_sha256", "reference_digest", "note")
+    say("; ".join(f"{name}: {value}" for name, value in protocol.items() if name not in hidden and value is not None))
+    say("\n".join(f"{name:<28}{value:.5g}" for name, value in scores.items()))
+    if "note" in protocol:
+        say(protocol["note"])
+
+
+def export(**flags: Any) -> None:
+    model = circlegan_jax.export(**flags)
+    print(f"Exported the {model.weights} weights of step {model.step:,} to {flags['out']}")
+
+
+def report(workdir: str) -> None:
+    import jax
+
+    from circlegan_jax.support.runtime import cached_compiling
+
+    jax.config.update("jax_platforms", "cpu")  # The run may be holding the accelerator.
+    with cached_compiling():
+        print(f"Wrote {circlegan_jax.write_report(workdir)}")
+
+
+def prepare(**flags: Any) -> None:
+    summary, source = circlegan_jax.prepare(**flags), shlex.quote(f"--config.data.source={flags['out']}")
+    print(f"Prepared {summary}\nTrain on it with {source}")
+
+
+def download(source: str, data_dir: str = "", manual_dir: str = "") -> None:
+    os.environ.update(CUDA_VISIBLE_DEVICES="", JAX_PLATFORMS="cpu")  # TensorFlow would take the accelerator.
+
+    from circlegan_jax.data import tfds
+
+    tfds.download(source.removeprefix("tfds:"), data_dir, manual_dir)
+    print(f"{source} is ready in {tfds.root_folder(data_dir)}.")
+
+
+def _draw(
+    save: Callable[..., None], workdir: str, step: Any = None, weights: Any = None, classes: str = "", **flags: Any
+) -> "circlegan_jax.Model":
+    from circlegan_jax.support.runtime import cached_compiling
+
+    with cached_compiling():
+        model = circlegan_jax.load(workdir, step, weights)
+        save(model, classes=_split_classes(classes, model.class_names) if classes else None, **flags)
+    return model
+
+
+def _split_classes(text: str, class_names: list[str]) -> list[str]:
+    """Splits at commas, except inside a class's own name."""
+    parts, chosen = text.split(","), []
+    while parts:
+        count = next((n for n in range(len(parts), 1, -1) if ",".join(parts[:n]) in class_names), 1)
+        chosen.append(",".join(parts[:count]).strip())
+        parts = parts[count:]
+    return chosen

@@ -1,0 +1,33 @@
+"""Finds a misspelt config or field without importing JAX, which takes ten times as long as the rest.
+
+The settings are the authority, and check everything again. A test holds this list to them.
+"""
+
+from collections.abc import Iterable
+
+from circlegan_jax.support.config_files import find_config, shipped_name
+from circlegan_jax.support.errors import check_known
+
+_PLAYER = "architecture widths kernel_norm init norm_epsilon attention attention_kind learning_rate beta1 beta2 epsilon"
+_SECTIONS = {
+    "": "steps batch_size seed conditional augment log_every sample_every checkpoint_every checkpoint_minutes "
+    "keep_last keep_older branch_from finetune_from precision remat shard_optimizer steps_per_dispatch",
+    "data.": "source split data_dir image_size channels num_classes flip",
+    "evaluation.": "every metrics extractor extractor_weights num_samples weights classifier_steps classifier_depth",
+    "generator.": f"{_PLAYER} decay_share latent_size conditioning embedding_size hierarchical batch_multiple "
+    "average_decay orthogonal_penalty",
+    "discriminator.": f"{_PLAYER} decay_share norm joint_batch dropout leak pooling flat_blocks hidden_width "
+    "identity_skip updates classifier gradient_penalty frozen_blocks",
+    "head.": "name score tau without projection bias dimensions moments",
+    "loss.": "name generator_class_weight dynamic_labels",
+}
+FIELDS = [section + name for section, names in _SECTIONS.items() for name in names.split()]
+OPEN = ("regularisers", "schedules", "origin")
+CHOSEN = ("generator", "discriminator", "head", "loss")  # A user's own class gives these other fields.
+
+
+def check(config: str, overrides: Iterable[str], own_code: bool = False) -> None:
+    unknowable = OPEN if shipped_name(*find_config(config)) and not own_code else (*OPEN, *CHOSEN)
+    for field in overrides:
+        if field.partition(".")[0] not in unknowable:
+            check_known(field, FIELDS)

@@ -1,0 +1,102 @@
+"""The sections of a config that are not a method's, with each field's type and default."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar, Literal, Self
+
+from circlegan_jax.networks import GeneratorFamily, TrunkFamily
+from circlegan_jax.networks.base import Family
+from circlegan_jax.networks.resnet import ResNetGeneratorSpec, ResNetTrunkSpec
+from circlegan_jax.support import schema
+from circlegan_jax.support.schema import BelowOne, NonNegative, NonNegativeInt, PositiveInt, ZeroToOne
+
+Metric = Literal["fid", "is", "kid", "precision", "recall", "density", "coverage", "class_fid", "gan_train", "gan_test"]
+Weights = Literal["averaged", "raw"]
+
+
+@dataclasses.dataclass(frozen=True)
+class DataSettings:
+    source: str = ""
+    split: str = "train"
+    data_dir: str = ""  # TFDS's
+    image_size: PositiveInt = 32
+    channels: Literal[1, 3] = 3
+    num_classes: NonNegativeInt = 0  # for dry runs; the data's own count wins
+    flip: bool = False
+
+
+@dataclasses.dataclass(frozen=True)
+class PlayerSettings:
+    """A network and its optimiser. A config has the fields of both in one section."""
+
+    section: ClassVar[str]
+    kind: ClassVar[type[Family]]
+
+    network: Any
+    learning_rate: NonNegative = 1e-4
+    beta1: BelowOne = 0.5
+    beta2: BelowOne = 0.999
+    epsilon: NonNegative = 1e-8
+    decay_share: ZeroToOne = 1.0  # the rate falls linearly to 0 over this last share of the run
+
+    @classmethod
+    def from_dict(cls, values: Mapping[str, Any], sources: Sequence[str] = ()) -> Self:
+        """Other families' fields are dropped, since a config that changes its architecture still holds them."""
+        family = cls.kind.named(values.get("architecture", "resnet"), f"{cls.section}.architecture", sources)
+        own = _names(cls) - {"network"}
+        foreign = {name for other in cls.kind.registry.values() for name in _names(other)} - _names(family)
+        options = {name: value for name, value in values.items() if name not in {"architecture", *own, *foreign}}
+        network = schema.build(family, options, f"{cls.section}.", beside=own)
+        return schema.build(
+            cls, {name: values[name] for name in own & set(values)} | {"network": network}, f"{cls.section}."
+        )
+
+    def to_dict(self) -> dict[str, Any]:
+        values = dataclasses.asdict(self)
+        return {"architecture": self.network.name, **values.pop("network"), **values}
+
+
+@dataclasses.dataclass(frozen=True)
+class GeneratorSettings(PlayerSettings):
+    section, kind = "generator", GeneratorFamily
+
+    network: GeneratorFamily = dataclasses.field(default_factory=ResNetGeneratorSpec)
+    batch_multiple: PositiveInt = 1  # G's batch over D's
+    average_decay: BelowOne = 0.9999
+    orthogonal_penalty: NonNegative = 0.0
+
+
+@dataclasses.dataclass(frozen=True)
+class DiscriminatorSettings(PlayerSettings):
+    section, kind = "discriminator", TrunkFamily
+
+    network: TrunkFamily = dataclasses.field(default_factory=ResNetTrunkSpec)
+    updates: PositiveInt = 1  # per G update
+    classifier: bool = True
+    gradient_penalty: NonNegative = 0.0
+    frozen_blocks: NonNegativeInt = 0
+
+
+@dataclasses.dataclass(frozen=True)
+class EvaluationSettings:
+    every: NonNegativeInt = 0  # 0: never during training
+    metrics: tuple[Metric, ...] = ("fid", "is")  # the first picks the best checkpoint
+    extractor: str = "inception"
+    extractor_weights: str = ""  # a local copy
+    num_samples: PositiveInt = 50_000
+    weights: Weights = "averaged"
+    classifier_steps: NonNegativeInt = 0  # 0: the published schedule
+    classifier_depth: Literal[0, 8, 14, 20, 32] = 0  # 0: the published network
+
+
+@dataclasses.dataclass(frozen=True)
+class Origin:
+    """Where a config came from. It is filled in as the config is loaded."""
+
+    config: str = ""  # the shipped config that it started from
+    overrides: tuple[str, ...] = ()  # the fields that were set by name; "*" for all
+    code: tuple[str, ...] = ()  # the files and modules that define its classes from outside the package
+
+
+def _names(cls: Any) -> set[str]:
+    return {field.name for field in dataclasses.fields(cls)}

@@ -1,0 +1,197 @@
+"""A trained generator, and the statistics that it needs outside training."""
+
+import dataclasses
+import functools
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.typing import ArrayLike
+
+from circlegan_jax.config.sections import GeneratorSettings
+from circlegan_jax.data.classes import Classes, class_indices, readable
+from circlegan_jax.data.dataset import Dataset
+from circlegan_jax.layers.backend import Backend
+from circlegan_jax.networks import GeneratorFamily, Setup
+from circlegan_jax.support import mesh as meshes
+from circlegan_jax.support import schema
+from circlegan_jax.support.errors import UserError
+
+STANDING_BATCHES = 8
+# Each device always draws this many images at a time. Another shape could round otherwise, and change image i.
+CHUNK = 32
+
+
+@dataclasses.dataclass(frozen=True)
+class Design:
+    """A generator without its weights."""
+
+    family: GeneratorFamily
+    setup: Setup
+
+    @classmethod
+    def of(cls, config: Mapping[str, Any], platform: str = "") -> "Design":
+        """That of a run's config, in float32. It needs nothing of D or of the method."""
+        family = GeneratorSettings.from_dict(config["generator"], config.get("origin", {}).get("code", ())).network
+        # The forms for training on an accelerator have no forward mode, which a user's jvp would need.
+        backend, data = Backend(platform or ("cpu" if jax.default_backend() == "cpu" else "any")), config["data"]
+        return cls(family, Setup(data["image_size"], data["channels"], data["num_classes"], backend))
+
+    @property
+    def module(self) -> nn.Module:
+        return self.family.module(self.setup)
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1, 2))
+def standing_variables(design: Design, mesh: meshes.AnyMesh, batch_size: int, params: Any, buffers: Any) -> Any:
+    """`buffers`, with spectral vectors settled on these weights, and batch-norm statistics over uniform classes."""
+    z_key, label_key = jax.random.split(jax.random.key(0))
+    z = jax.random.normal(z_key, (STANDING_BATCHES, batch_size, design.family.latent_size))
+    labels = jax.random.permutation(label_key, STANDING_BATCHES * batch_size) % max(design.setup.num_classes, 1)
+    batches = jax.lax.with_sharding_constraint((z, labels.reshape(z.shape[:2])), meshes.split(mesh, 1))
+
+    def updated(collection: str, buffers: Any, z: jax.Array, labels: jax.Array) -> Any:
+        return design.module.apply({"params": params, **buffers}, z, labels, mutable=[collection])[1]
+
+    if "spectral" in buffers:  # The images are not used here, so only the power iterations run.
+        first = z[0], labels[:batch_size]
+        buffers = jax.lax.fori_loop(0, 30, lambda _, last: last | updated("spectral", last, *first), buffers)
+    statistics = jax.lax.map(lambda batch: updated("statistics", buffers, *batch), batches)
+    standing = buffers | jax.tree.map(lambda values: values.mean(0), statistics)
+    return jax.lax.with_sharding_constraint(standing, meshes.replicated(mesh))
+
+
+def to_uint8(images: jax.Array) -> jax.Array:
+    return jnp.round((jnp.clip(images, -1, 1) + 1) * 127.5).astype(jnp.uint8)
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _render(design: Design, variables: Any, z: jax.Array, labels: jax.Array) -> jax.Array:
+    return to_uint8(design.module.apply(variables, z, labels))  # type: ignore[arg-type]
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _latents(size: int, seed: jax.Array, indices: jax.Array, truncation: float | None) -> jax.Array:
+    def one(index: jax.Array) -> jax.Array:
+        key = jax.random.fold_in(jax.random.key(seed), index)
+        if truncation is None:
+            return jax.random.normal(key, (size,))
+        return jax.random.truncated_normal(key, -truncation, truncation, (size,))
+
+    return jax.vmap(one)(indices)
+
+
+def _padded(rows: np.ndarray, size: int) -> Iterator[np.ndarray]:
+    return (np.resize(rows[start : start + size], (size, *rows.shape[1:])) for start in range(0, len(rows), size))
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Model:
+    """A trained generator, as `load` returns it. Image i depends only on the weights, the seed and its class."""
+
+    config: dict[str, Any] = dataclasses.field(repr=False)
+    variables: dict[str, Any] = dataclasses.field(repr=False)  # by Flax collection
+    data_class_names: list[str] = dataclasses.field(repr=False)
+    step: int
+    weights: str  # "averaged" or "raw"
+    path: str = ""  # the run or the export that it was loaded from
+
+    @functools.cached_property
+    def design(self) -> Design:
+        """The generator's family, with the size and the classes that it was built for."""
+        return Design.of(self.config)
+
+    @property
+    def module(self) -> nn.Module:
+        """The Flax module that `variables` belong to."""
+        return self.design.module
+
+    @property
+    def class_names(self) -> list[str]:
+        """Empty for an unconditional generator."""
+        return self.data_class_names if self.design.family.uses_labels and self.design.setup.num_classes else []
+
+    @property
+    def latent_size(self) -> int:
+        """The length of z."""
+        return self.design.family.latent_size
+
+    def generator(self, z: ArrayLike, labels: ArrayLike | None = None) -> jax.Array:
+        """A pure function to float32 images in [-1, 1]. `labels` has indices (n,) or class weights (n, classes)."""
+        if labels is None and self.class_names:
+            raise UserError("This model is conditional, so its generator needs labels.")
+        labels = jnp.zeros(jnp.shape(z)[:1], jnp.int32) if labels is None else jnp.asarray(labels)
+        return self.module.apply(jax.tree.map(jnp.asarray, self.variables), jnp.asarray(z), labels)  # type: ignore[return-value]
+
+    def latents(self, num: int | np.ndarray, seed: int = 0, truncation: float | None = None) -> np.ndarray:
+        """Those of the first `num` images, or of an array of image numbers. `truncation` keeps them within +-t."""
+        seed = schema.checked(seed, schema.Seed, "seed")
+        if truncation is not None and not truncation > 0:
+            raise UserError(f"truncation must be above 0, not {truncation}.")
+        indices = num if isinstance(num, np.ndarray) else np.arange(schema.checked(num, schema.PositiveInt, "num"))
+        parts = (_latents(self.latent_size, np.uint32(seed), part, truncation) for part in _padded(indices, 256))
+        return np.concatenate(list(parts))[: len(indices)]
+
+    def labels(self, num: int, classes: Classes = None) -> np.ndarray:
+        """Cycles through `classes` (names or indices; all by default) in order."""
+        return np.resize(np.array(class_indices(classes, self.class_names), np.int32), num)
+
+    def titles(self, labels: np.ndarray) -> list[str]:
+        """The labels' names as a picture shows them. An unconditional model has none."""
+        return [readable(self.class_names[label]) for label in labels if self.class_names]
+
+    def sample(self, num: int, classes: Classes = None, seed: int = 0, truncation: float | None = None) -> np.ndarray:
+        """`num` uint8 NHWC images.
+
+        They cycle through `classes`, given as names or indices (all by default). `truncation` keeps the latents within
+        plus or minus that value, which trades variety for quality.
+        """
+        return self.from_latents(self.latents(num, seed, truncation), classes)
+
+    def from_latents(self, latents: ArrayLike, classes: Classes = None) -> np.ndarray:
+        """uint8 NHWC images of your own latents, of shape (n, latent_size)."""
+        z = np.asarray(latents, np.float32)
+        if z.ndim != 2 or z.shape[1] != self.latent_size or not len(z):
+            raise UserError(f"The latents must have shape (n, {self.latent_size}), not {z.shape}.")
+        return self.render(z, self.labels(len(z), classes))
+
+    def interpolate(self, latents: ArrayLike, classes: Classes = None, frames: int = 8) -> np.ndarray:
+        """A path through the latents and their classes, with `frames` images from each to the next, ends included."""
+        z = np.asarray(latents, np.float32)
+        if z.ndim != 2 or z.shape[1] != self.latent_size or len(z) < 2 or frames < 2:
+            raise UserError(f"A path needs 2 or more latents of size {self.latent_size}, and 2 or more frames.")
+        # Row f of `blend` has each stop's weight in frame f.
+        times = np.linspace(0, len(z) - 1, (len(z) - 1) * (frames - 1) + 1, dtype=np.float32)
+        blend = np.maximum(1 - np.abs(times[:, None] - np.arange(len(z), dtype=np.float32)), 0)
+        path = blend @ z
+        # A straight line passes through short latents that G never saw, so the lengths are blended too.
+        path *= (blend @ np.linalg.norm(z, axis=1) / np.maximum(np.linalg.norm(path, axis=1), 1e-12))[:, None]
+        one_hot = np.eye(len(self.class_names) or 1, dtype=np.float32)[self.labels(len(z), classes)]
+        weights = blend @ one_hot
+        return self.render(path, weights if self.design.family.blends_classes else weights.argmax(1))
+
+    def render(self, z: np.ndarray, labels: np.ndarray) -> np.ndarray:
+        """uint8 images, drawn on all of this process's devices."""
+        mesh, variables = self._on_devices
+        chunks = zip(_padded(z, CHUNK * mesh.size), _padded(labels, CHUNK * mesh.size), strict=True)
+        parts = [_render(self.design, variables, *jax.device_put(chunk, meshes.split(mesh))) for chunk in chunks]
+        return np.concatenate(parts)[: len(z)]
+
+    @functools.cached_property
+    def _on_devices(self) -> tuple[jax.sharding.Mesh, Any]:
+        mesh = meshes.make_mesh(jax.local_devices())
+        return mesh, meshes.place(self.variables, meshes.replicated(mesh))
+
+    def as_dataset(self, num: int, classes: Classes = None, seed: int = 0, truncation: float | None = None) -> Dataset:
+        """The images of `sample`, drawn when they are read, so that any number fits in memory."""
+        labels = self.labels(schema.checked(num, schema.PositiveInt, "num"), classes)
+        self.latents(1, seed, truncation)  # Refuses bad values now rather than at the first read.
+
+        def read(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            return self.render(self.latents(rows, seed, truncation), labels[rows]), labels[rows]
+
+        size, channels = self.design.setup.image_size, self.design.setup.channels
+        return Dataset(read, num, (size, size, channels), self.class_names, "", labels)

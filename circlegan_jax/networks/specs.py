@@ -1,0 +1,126 @@
+"""The settings that the shipped families share, since each is a stack of stages. The defaults are CircleGAN's."""
+
+import dataclasses
+import re
+from typing import Any, Literal, Self
+
+import jax
+
+from circlegan_jax.layers import Backend, LayerStyle
+from circlegan_jax.layers.attention import AttentionKind
+from circlegan_jax.layers.kernels import Init, KernelNorm
+from circlegan_jax.networks.base import GeneratorFamily, Setup, TrunkFamily
+from circlegan_jax.support.errors import UserError, listing
+from circlegan_jax.support.schema import BelowOne, NonNegative, PositiveInt
+
+
+@dataclasses.dataclass(frozen=True)
+class StackSpec:
+    """The fields of both networks."""
+
+    widths: tuple[PositiveInt, ...] = ()  # empty: fitted to the data
+    kernel_norm: KernelNorm = "weight"
+    init: Init = "small_uniform"
+    norm_epsilon: NonNegative = 1e-3
+    attention: tuple[PositiveInt, ...] = ()  # the resolutions that get a layer
+    attention_kind: AttentionKind = "pooled"
+
+    def style(self, backend: Backend) -> LayerStyle:
+        return LayerStyle(self.kernel_norm, self.init, backend)
+
+    def check_sizes(self, section: str, size: int, levels: int, resolutions: list[int]) -> None:
+        """`levels` is how often it resamples, and `resolutions` are those that can have attention."""
+        if levels < 1 or size % 4 or size > 1024:
+            raise UserError(
+                f"data.image_size={size} does not suit {section}.widths={self.widths}: "
+                "each network must resample at least once, and the size must be a multiple of 4, up to 1024."
+            )
+        if size % (1 << levels):
+            raise UserError(
+                f"{section}.widths={self.widths} resamples {levels} times, so data.image_size must be a multiple of "
+                f"{1 << levels}, not {size}. Set {section}.widths=() to have them fitted."
+            )
+        even = [value for value in resolutions if value % 2 == 0]
+        if not set(self.attention) <= set(even):
+            raise UserError(f"{section}.attention={self.attention} must name resolutions among {listing(even)}.")
+
+
+@dataclasses.dataclass(frozen=True)
+class GeneratorSpec(StackSpec, GeneratorFamily):
+    """`widths` has the first feature map's channels, then those after each doubling."""
+
+    conditioning: Literal["table", "shared", "concat", "none"] = "table"
+    embedding_size: PositiveInt = 128  # of the shared embedding
+    hierarchical: bool = False  # a part of z for each block
+    blends_classes = True
+
+    @property
+    def uses_labels(self) -> bool:
+        return self.conditioning != "none"
+
+    @property
+    def doublings(self) -> int:
+        return len(self.widths) - 1
+
+    def fitted(self, setup: Setup) -> Self:
+        spec = dataclasses.replace(self, widths=self.widths or fitting_widths(setup.image_size, setup.num_classes)[0])
+        resolutions = [setup.image_size << stage >> spec.doublings for stage in range(1, len(spec.widths))]
+        spec.check_sizes("generator", setup.image_size, spec.doublings, resolutions)
+        if spec.hierarchical and spec.latent_size % (spec.doublings + 1):
+            raise UserError(
+                f"With generator.hierarchical, generator.latent_size must be a multiple of {spec.doublings + 1}."
+            )
+        if spec.hierarchical and spec.conditioning == "table":
+            raise UserError("generator.hierarchical cannot feed class tables. Set generator.conditioning=shared.")
+        return spec
+
+
+@dataclasses.dataclass(frozen=True)
+class TrunkSpec(StackSpec, TrunkFamily):
+    """`widths` has each block's channels."""
+
+    norm: Literal["batch", "layer", "none"] = "batch"
+    joint_batch: bool = True  # batch norm sees reals and fakes together
+    dropout: BelowOne = 0.3
+    leak: BelowOne = 0.0
+    pooling: Literal["mean", "relu_mean", "relu_sum"] = "mean"
+
+    @property
+    def halvings(self) -> int:
+        return len(self.widths) - 1
+
+    @property
+    def couples_batch(self) -> bool:
+        return self.norm == "batch" and self.joint_batch
+
+    def head_style(self, backend: Backend) -> LayerStyle:
+        return self.style(backend).linear().float32()
+
+    def fitted(self, setup: Setup) -> Self:
+        spec = dataclasses.replace(self, widths=self.widths or fitting_widths(setup.image_size, setup.num_classes)[1])
+        resolutions = [setup.image_size >> level for level in range(spec.halvings, 0, -1)]
+        spec.check_sizes("discriminator", setup.image_size, spec.halvings, resolutions)
+        return spec
+
+    def freeze(self, params: dict[str, Any], blocks: int) -> dict[str, Any]:
+        if blocks > len(self.widths):
+            raise UserError(f"discriminator.frozen_blocks is {blocks}, but D has {len(self.widths)} blocks.")
+
+        def frozen(name: str) -> bool:
+            block = re.match(r"(?:block|norm)(\d+)", name)
+            return block is not None and int(block[1]) < blocks
+
+        return {name: jax.lax.stop_gradient(layer) if frozen(name) else layer for name, layer in params.items()}
+
+
+def fitting_widths(image_size: int, num_classes: int) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    """G's and D's widths, following the paper's networks for data of that size and that many classes."""
+    doublings = 0
+    while image_size % (2 << doublings) == 0 and image_size >> doublings >= 8:
+        doublings += 1
+    if doublings > 4 or image_size > 64:  # as for ImageNet: 64 channels at the image, doubling up to 1,024
+        rising = tuple(min(64 << level, 1024) for level in range(doublings + 1))
+        return rising[::-1], rising
+    if doublings == 4 or num_classes > 20:  # as for Tiny ImageNet and CIFAR-100
+        return (256,) * (doublings + 1), tuple(64 << level for level in range(doublings + 1))
+    return (256,) * (doublings + 1), (128 if image_size <= 32 else 256,) * (doublings + 1)

@@ -1,0 +1,95 @@
+"""Writes a model's samples, and the figures that are drawn from them.
+
+In all of these, `classes` has names or indices, which are taken in turn (all by default). `seed` picks the latents, and
+`truncation` keeps them within plus or minus that value.
+"""
+
+import os
+from collections.abc import Sequence
+from typing import Literal
+
+import numpy as np
+
+from circlegan_jax.data import writing
+from circlegan_jax.data.classes import Classes
+from circlegan_jax.models import grids
+from circlegan_jax.models.sampling import Model
+from circlegan_jax.reporting import attention
+from circlegan_jax.support import files
+from circlegan_jax.support.console import progress
+from circlegan_jax.support.errors import UserError
+
+
+def save_samples(
+    model: Model,
+    out: files.PathLike,
+    num: int = 64,
+    classes: Classes = None,
+    seed: int = 0,
+    truncation: float | None = None,
+    batch_size: int = 256,
+) -> None:
+    """Writes `num` samples to a grid (.png, .jpg, .webp), to an .npz, or else to a folder of PNGs by class."""
+    path, dataset = files.resolve(out), model.as_dataset(num, classes, seed, truncation)
+    chunks = progress(dataset.chunks(batch_size), "Sampling", total=-(-num // batch_size), unit="batch", delay=1)
+    if path.suffix.lower() == ".npz":
+        writing.write_npz(dataset, chunks, path)
+    elif path.suffix[1:].isalpha() and not (path.is_dir() or os.fspath(out).endswith("/")):
+        grids.picture_format(path)
+        grids.check_count(num)
+        images, labels = map(np.concatenate, zip(*chunks, strict=True))
+        grids.save_image(grids.labelled_grid(images, labels, model.class_names), path)
+    else:
+        writing.write_pngs(dataset, chunks, path)
+
+
+def save_interpolation(
+    model: Model,
+    out: files.PathLike,
+    num: int = 8,
+    classes: Classes = None,
+    seed: int = 0,
+    truncation: float | None = None,
+    between: Literal["latents", "classes", "both"] = "latents",
+    frames: int | None = None,
+) -> None:
+    """Writes `num` paths, with `frames` images from one stop to the next.
+
+    A .png or .jpg has a strip for each path. A .gif or .webp is an animation that goes round four stops.
+    """
+    animated = files.resolve(out).suffix.lower() in grids.ANIMATIONS
+    frames, stops = frames or (24 if animated else 10), np.array([0, 1, 2, 3, 0] if animated else [0, 1])
+    grids.check_count(num * frames)
+    if between != "latents" and not model.class_names:
+        raise UserError("This model is unconditional, so it has only --between=latents.")
+    latents, labels = model.latents(4 * num, seed, truncation).reshape(num, 4, -1), model.labels(num + 4, classes)
+    class_stops = 0 * stops if between == "latents" else stops
+    latent_stops = 0 * stops if between == "classes" else stops
+    paths, titles = [], []
+    for index, z in enumerate(latents):
+        visited = labels[index + class_stops]
+        paths.append(model.interpolate(z[latent_stops], visited if model.class_names else None, frames))
+        titles.append(" \N{RIGHTWARDS ARROW} ".join(dict.fromkeys(model.titles(visited))))
+    if animated:
+        names, moments = model.class_names if between == "latents" else [], np.stack(paths, axis=1)[:-1]
+        grids.save_animation([grids.labelled_grid(images, labels[:num], names) for images in moments], out)
+    else:
+        grids.save_image(grids.table([list(path) for path in paths], titles if model.class_names else []), out)
+
+
+def save_attention(
+    model: Model,
+    out: files.PathLike,
+    num: int = 6,
+    classes: Classes = None,
+    seed: int = 0,
+    truncation: float | None = None,
+    points: Sequence[attention.Point] | None = None,
+    resolution: int | None = None,
+) -> None:
+    """Writes where G's attention looks from each (across, down) point, in its last layer or that of `resolution`."""
+    points = points or attention.DEFAULT_POINTS
+    grids.check_count(num * (len(points) + 1))
+    z, labels = model.latents(num, seed, truncation), model.labels(num, classes)
+    images, maps = attention.attention_maps(model, z, labels, points, resolution)
+    grids.save_image(attention.attention_figure(images, maps, points, model.titles(labels)), out)

@@ -1,0 +1,87 @@
+"""One HTML page about a run. It only reads the workdir, so the run may be going on."""
+
+import base64
+import datetime
+import io
+from collections.abc import Iterator
+from typing import Any
+
+import jinja2
+import numpy as np
+from flax import traverse_util
+from PIL import Image
+
+from circlegan_jax.data.classes import readable
+from circlegan_jax.reporting import attention, plots
+from circlegan_jax.reporting.published import published_scores
+from circlegan_jax.runs.loading import load
+from circlegan_jax.runs.workdir import Workdir
+from circlegan_jax.support import files
+
+MAX_FRAMES = 40
+
+
+def write_report(workdir: files.PathLike) -> str:
+    """Writes one self-contained page, with a run's samples, scores, curves and config, and returns its path."""
+    run = Workdir.at(workdir)
+    config, data, rows, counts = run.config(), run.data(), run.metrics(), run.histograms()
+    names = [name if readable(name) == name else f"{readable(name)} ({name})" for name in data["class_names"]]
+    latitudes = [np.array(counts[name]) for name in ("latitudes_real", "latitudes_fake") if name in counts]
+    templates = jinja2.Environment(loader=jinja2.PackageLoader(__package__, ""), autoescape=True, trim_blocks=True)
+    templates.filters["embedded"] = _data_url
+    page = templates.get_template("report.html").render(
+        title=run.path.name,
+        config=config,
+        data=data,
+        progress=_progress(config, rows),
+        frames=_frames(run),
+        scores=list(_scores(run, config, data)),
+        sphere=latitudes and plots.sphere(*latitudes),
+        sphere_step=counts.get("step"),
+        attention=config["generator"].get("attention") and run.kept_steps() and _attention(run),
+        curves=rows and plots.curves(rows),
+        classes=list(zip(range(len(names)), names, data["class_counts"], strict=True)),
+        fields=traverse_util.flatten_dict(config, sep=".").items(),
+    )
+    files.write_bytes(run.report, page.encode(errors="replace"))
+    return str(run.report)
+
+
+def _data_url(image: Image.Image) -> str:
+    image.save(content := io.BytesIO(), "WEBP", quality=90)
+    return f"data:image/webp;base64,{base64.b64encode(content.getvalue()).decode()}"
+
+
+def _progress(config: dict[str, Any], rows: list[dict[str, Any]]) -> str:
+    step = rows[-1]["step"] if rows else 0
+    text = f"at step {step:,} of {config['steps']:,}."
+    if not rows:
+        return text
+    seconds = float(np.median([row["seconds_per_step"] for row in rows]))
+    text += f" Speed: {seconds:.3g} s per step (median) at batch {config['batch_size']}."
+    left = datetime.timedelta(seconds=round(seconds * (config["steps"] - step)))
+    return f"{text} At that speed, {left} to go." if step < config["steps"] else text
+
+
+def _frames(run: Workdir) -> list[tuple[str, Image.Image]]:
+    grids = list(run.grids().items())
+    shown = [grids[index] for index in np.linspace(len(grids) - 1, 0, min(len(grids), MAX_FRAMES)).astype(int)[::-1]]
+    return [(f"Step {step:,}", Image.open(io.BytesIO(path.read_bytes()))) for step, path in shown]
+
+
+def _scores(run: Workdir, config: dict[str, Any], data: dict[str, Any]) -> Iterator[tuple[Any, ...]]:
+    for record in run.scores():
+        protocol = record.pop("protocol")
+        published = published_scores(config, data, protocol)
+        how = f"{protocol['images']:,} samples, {protocol['weights']} weights"
+        how += f", truncation {protocol['truncation']}" if protocol["truncation"] else ""
+        for name, value in record.items():
+            yield f"{protocol['step']:,}", name, f"{value:.4g}", published.get(name, ""), how
+
+
+def _attention(run: Workdir) -> Image.Image | None:
+    if not attention.attention_resolutions(model := load(run.path)):
+        return None
+    labels = model.labels(4)
+    maps = attention.attention_maps(model, model.latents(4), labels, attention.DEFAULT_POINTS)
+    return attention.attention_figure(*maps, attention.DEFAULT_POINTS, model.titles(labels))

@@ -1,0 +1,104 @@
+"""Which changes a saved run can go on under."""
+
+import fnmatch
+from typing import Any
+
+from flax import traverse_util
+
+from circlegan_jax.config import load_settings
+from circlegan_jax.config.settings import Settings
+from circlegan_jax.data.dataset import Dataset
+from circlegan_jax.runs.checkpoints import Checkpoint
+from circlegan_jax.support.errors import UserError, listing
+
+# These change nothing that a run learns. The data is compared by its content, not by the fields that say where it is.
+INCIDENTAL = (
+    *("*_every", "checkpoint_minutes", "keep_*", "steps_per_dispatch", "origin.*", "data.source", "data.data_dir"),
+)
+HARMLESS = (*INCIDENTAL, "steps", "*_from", "precision", "remat", "shard_optimizer", "data.split", "evaluation.*")
+FITTED = ("*.widths", "data.num_classes")  # A run fills these in, so that they differ from the config is no news.
+# These change the training, but not the shape of the state.
+BRANCHABLE = (
+    *("seed", "batch_size", "augment", "data.flip", "*.learning_rate", "*.beta?", "*.epsilon", "*.decay_share"),
+    *("*_penalty", "*.average_decay", "*.batch_multiple", "*.updates", "*.dropout", "head.tau", "*weight"),
+    "schedules.*",
+)
+
+
+def with_stored_defaults(asked: Settings, stored: dict[str, Any]) -> tuple[Settings, dict[str, Any]]:
+    """What a run resumes under, and the fields that it keeps against `asked`.
+
+    A field that the user has not set keeps the run's own value, whatever its shipped config now says.
+    """
+    run = Settings.from_dict(stored)
+    own, given, name = _fields(run), _fields(asked), asked.origin.config
+    same_method = all(own[field] == given[field] for field in ("head.name", "loss.name"))
+    if not name or not (name == run.origin.config if run.origin.config else same_method):
+        return asked, {}
+    shipped = _fields(load_settings(name))
+    told = {
+        field: value
+        for field, value in given.items()
+        if value != shipped.get(field) or among(field, (*asked.origin.overrides, "origin.*"))
+    }
+    if any(told.get(field, own[field]) != own[field] for field in ("head.name", "loss.name")):
+        return asked, {}
+    merged = Settings.from_dict(traverse_util.unflatten_dict(own | told, sep="."))
+    differing = (field for field in own if field not in told and own[field] != given.get(field))
+    return merged, {field: own[field] for field in differing if not among(field, FITTED)}
+
+
+def _fields(settings: Settings) -> dict[str, Any]:
+    """A regulariser with no fields stands as an empty section."""
+    fields = settings.to_fields().items()
+    return {
+        name: {} if value is traverse_util.empty_node else value
+        for name, value in fields
+        if name not in ("regularisers", "schedules")
+    }
+
+
+def identity(dataset: Dataset) -> dict[str, Any]:
+    return {
+        name: getattr(dataset, name)
+        for name in ("size", "digest", "detail", "origin", "split", "class_names", "class_counts")
+    }
+
+
+def changed_fields(before: dict[str, Any], after: dict[str, Any]) -> dict[str, tuple[Any, Any]]:
+    """The fields that differ and matter. One that an older config lacks counts as its default."""
+    was, now = (_fields(Settings.from_dict(config)) for config in (before, after))
+    pairs = {name: (was.get(name), now.get(name)) for name in sorted(was | now) if not among(name, HARMLESS)}
+    return {name: pair for name, pair in pairs.items() if pair[0] != pair[1]}
+
+
+def check_continuation(checkpoint: Checkpoint, settings: Settings, dataset: Dataset, branching: bool) -> None:
+    """Refuses settings or data that would make another run of this one, and shows the difference."""
+    changed = changed_fields(checkpoint.meta["config"], settings.to_dict())
+    changed = {name: values for name, values in changed.items() if not (branching and among(name, BRANCHABLE))}
+    lines = [f"{name}: was {was!r}, now {now!r}" for name, (was, now) in changed.items()]
+    data_lines = _data_differences(checkpoint.meta["data"], identity(dataset))
+    if not lines + data_lines:
+        return
+    field = "branch_from" if not data_lines and all(among(name, BRANCHABLE) for name in changed) else "finetune_from"
+    raise UserError(
+        "\n  ".join([f"The run saved in {checkpoint.path} differs from this one:", *lines, *data_lines])
+        + "\nUndo that to go on, or use a new --workdir: alone to start afresh, "
+        + f"or with --config.{field}={checkpoint.path}"
+    )
+
+
+def among(name: str, patterns: tuple[str, ...]) -> bool:
+    return any(fnmatch.fnmatchcase(name, pattern) for pattern in patterns)
+
+
+def _data_differences(saved: dict[str, Any], found: dict[str, Any]) -> list[str]:
+    if saved["class_names"] != found["class_names"]:
+        was, now = saved["class_names"], found["class_names"]
+        gone, new = [name for name in was if name not in now], [name for name in now if name not in was]
+        return [f"class names: were {listing(gone or was) or 'none'}; now {listing(new or now) or 'none'}"]
+    if saved["size"] != found["size"]:
+        return [f"data: had {saved['size']:,} images, now {found['size']:,}"]
+    if saved["detail"] != found["detail"]:
+        return [f"data: had the detail of {saved['detail']} px, and now of {found['detail']} px"]
+    return [] if saved["digest"] == found["digest"] else ["data: the images or their labels have changed"]

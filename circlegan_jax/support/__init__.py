@@ -1,0 +1,1 @@
+"""Files, messages, hashing, the process and its devices."""

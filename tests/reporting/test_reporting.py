@@ -1,0 +1,50 @@
+import json
+
+import numpy as np
+import pytest
+from helpers import circlegan, make_gan
+from PIL import Image
+
+from circlegan_jax import UserError, load_config
+from circlegan_jax.reporting.published import published_scores
+from circlegan_jax.runs.workdir import Workdir
+
+
+def test_picture_commands(finished_run, tmp_path):
+    def picture(command, name, *flags):
+        circlegan(command, f"--workdir={finished_run}", f"--out={tmp_path / name}", *flags)
+        return Image.open(tmp_path / name)
+
+    assert picture("interpolate", "a.png", "--num=2", "--between=classes").height == 2 + 2 * 66
+    assert picture("interpolate", "a.gif", "--num=1", "--frames=3", "--between=both").n_frames == 8
+    assert picture("nearest", "b.png", "--num=3").height == 2 + 3 * 82
+    assert np.asarray(picture("tsne", "c.png", "--num=6", "--classifier_steps=4")).std() > 0
+    with pytest.raises(UserError, match="no attention"):
+        picture("attention", "d.png")
+
+
+def test_the_report_is_one_page_with_names_as_text(run):
+    circlegan("evaluate", f"--workdir={run}", "--extractor=classifier", "--classifier_steps=4", "--num=30")
+    with (run / "metrics.jsonl").open("a") as file:
+        file.write('{"step": 8, "lo')  # as a run that is going on may leave it
+    circlegan("report", f"--workdir={run}")
+    counts = json.loads((run / "histograms.json").read_text())["latitudes_real"]
+    mean = np.average(np.arange(0.125, 90, 0.25), weights=counts)
+    assert sum(counts) == 16 and mean == pytest.approx(Workdir.at(run).metrics()[-1]["latitude_real"], abs=0.13)
+    html = (run / "report.html").read_text()
+    assert "<td>grey, &lt;b&gt;mid&lt;/b&gt;</td><td>12</td>" in html and "<b>" not in html and "fid_classifier" in html
+    assert html.count("<img") == html.count('src="data:image') == 4 and "://" not in html
+
+
+def test_published_scores_appear_only_under_the_papers_protocol():
+    def shown(overrides=None, origin="tfds:cifar10", **changes):
+        protocol = {"images": 50_000, "weights": "raw", "truncation": None, "reference_digest": "a"}
+        data = {"digest": "a", "origin": origin, "split": "train", "detail": 32}
+        return published_scores(
+            make_gan(load_config("cifar10", overrides)).settings.to_dict(), data, protocol | changes
+        )
+
+    assert shown({"seed": 3}) == {"is": 9.08, "fid": 5.72}
+    assert shown(classifier_recipe={"depth": 32, "steps": 64_000})["gan_test"] == 96.1
+    assert shown({"head.score": "add"}) == shown(images=5000) == shown(weights="averaged") == {}
+    assert shown({"steps": 100}) == shown(origin="cifar10-jpeg") == shown(reference_digest="b") == {}
