@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from helpers import flat, relative_error
+from helpers import relative_error
 from reference_values import Reference
 
 from circlegan_jax.layers.backend import Backend
@@ -83,8 +83,4 @@ def test_bfloat16_follows_float32_and_keeps_scores_in_float32():
     for name in ("loss_d", "loss_g"):
         assert 0 < abs(metrics[name] / reference.values[f"real/{name}"] - 1) < 0.03
     for network, expected in reference.tree("real/grad/").items():
-        print(
-            network,
-            relative_error(grads[network], expected),
-            np.linalg.norm(flat(grads[network])) / np.linalg.norm(flat(expected)),
-        )
+        assert relative_error(grads[network], expected) < {"D": 0.06, "G": 0.15}[network]
