@@ -52,11 +52,13 @@ BIGGAN_CIFAR = {"discriminator.widths": (256,) * 4, "head.bias": True}
         ("spheregan_cifar10:convnet", {"discriminator.norm": "none"}, (3_804_736, 3_451_584, 0)),
     ],
 )
+@pytest.mark.slow
 def test_parameter_counts(name, overrides, totals):
     assert tuple(parameter_totals(make_gan(load_config(name, overrides)), MESH).values()) == tuple(filter(None, totals))
 
 
 @pytest.mark.parametrize("name", [*shipped_configs(), "sagan_deconv_imagenet64:imagenet128"])
+@pytest.mark.slow
 def test_every_shipped_config_traces_at_full_size(name):
     step = TrainStep(make_gan(load_config(name), backend=Backend("tpu", jax.numpy.bfloat16)), MESH)
     assert {"loss_d", "loss_g"} <= set(step.metric_shapes)
@@ -65,6 +67,7 @@ def test_every_shipped_config_traces_at_full_size(name):
 
 
 @pytest.mark.parametrize("platform", ["cpu", "gpu"])
+@pytest.mark.slow
 def test_cifar10_stays_within_its_flop_budget(platform):
     assert 250e9 < iteration_flops(make_gan(load_config("cifar10"), backend=Backend(platform))) <= 810e9
 
@@ -160,6 +163,7 @@ def test_the_benchmark_races_only_what_its_pytorch_side_implements():
 
 @pytest.mark.parametrize(("shape", "quarter"), [("linear", 0.75), ("cosine", (1 + 0.5**0.5) / 2)])
 @pytest.mark.parametrize("field", ["head.tau", "loss.generator_class_weight", "generator.beta1"])
+@pytest.mark.slow
 def test_a_schedule_takes_a_field_from_its_own_value_to_another(field, shape, quarter):
     schedule = {"to": 0.1, "shape": shape, "begin": 0.2, "end": 0.6}
     settings = load_settings("cifar10", [f"{field}=0.9", *(f"schedules.{field}.{k}={v}" for k, v in schedule.items())])

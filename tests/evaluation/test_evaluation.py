@@ -16,7 +16,7 @@ from scipy.spatial.distance import cdist
 from scipy.special import softmax
 from scipy.stats import entropy
 
-from circlegan_jax import UserError, load, open_dataset, train
+from circlegan_jax import Stopped, UserError, load, open_dataset, train
 from circlegan_jax.evaluation import classifier, features, inception, neighbours, weights
 from circlegan_jax.evaluation import metrics as formulas
 from circlegan_jax.evaluation.evaluator import Evaluator, Scores
@@ -143,6 +143,7 @@ def evaluate(tmp_path, *flags):
     return scores, scores.pop("protocol")
 
 
+@pytest.mark.slow
 def test_a_run_and_the_files_it_saved_score_the_same(run, data, tmp_path):
     direct, protocol = evaluate(tmp_path, f"--workdir={run}", "--num=33", f"--metrics={EVERY_METRIC}", "--weights=raw")
     assert list(direct) == [name + "_classifier" * (not name.startswith("gan")) for name in EVERY_METRIC.split(",")]
@@ -216,7 +217,7 @@ def test_training_keeps_the_best_checkpoint_across_a_resume(data, tmp_path, monk
 
     monkeypatch.setattr(Evaluator, "score_model", scripted)
     scoring = {"evaluation__every": 2, "evaluation__extractor": "classifier", "evaluation__classifier_steps": 4}
-    with pytest.raises(SystemExit):  # A signal does not wait for a scoring, which is done again on resuming.
+    with pytest.raises(Stopped):  # A signal does not wait for a scoring, which is done again on resuming.
         train(tiny_config(data, keep_last=1, keep_older=0, **scoring), tmp_path)
     assert kept_steps(tmp_path) == [2, 4]
     for steps in (6, 8):

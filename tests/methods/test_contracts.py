@@ -22,6 +22,8 @@ from circlegan_jax.training.state import abstract_state, initial_state, sharding
 from circlegan_jax.training.step import Controls, TrainStep, draw, update
 from circlegan_jax.training.tally import Tally
 
+pytestmark = pytest.mark.slow
+
 METHODS = {name: (name, {}) for name in runpy.run_path(str(ROOT / "configs" / "quickstart.py"))["METHODS"]} | {
     "ablation": ("circlegan", {"head.name": "ablation", "head.without": "l2_projection"}),
     "spheregan_convnet": (

@@ -16,6 +16,7 @@ from circlegan_jax.training.step import Controls, gradients, update
 
 EVERY_CASE = [(kind, score) for kind in ("unconditional", "conditional") for score in TAU]
 ON_ACCELERATORS = [("conditional", "mult", "tpu"), ("conditional", "real", "gpu"), ("unconditional", "mult", "gpu")]
+CASES = [(*case, None) for case in EVERY_CASE] + ON_ACCELERATORS
 close = functools.partial(np.testing.assert_allclose, atol=1e-4, rtol=0)
 
 
@@ -35,7 +36,9 @@ def measure(gan, reference):
     return everything(*reference.variables(), reference.inputs(0, 0))
 
 
-@pytest.mark.parametrize(("kind", "score", "platform"), [(*case, None) for case in EVERY_CASE] + ON_ACCELERATORS)
+@pytest.mark.parametrize(
+    ("kind", "score", "platform"), [CASES[0], *(pytest.param(*case, marks=pytest.mark.slow) for case in CASES[1:])]
+)
 def test_values_and_gradients(kind, score, platform):
     reference = Reference(kind)
     values = reference.values
@@ -63,6 +66,7 @@ def test_values_and_gradients(kind, score, platform):
 
 
 @pytest.mark.parametrize(("kind", "score"), EVERY_CASE)
+@pytest.mark.slow
 def test_four_iterations(kind, score):
     reference = Reference(kind)
     gan, state, losses = reference.gan(score), jax.jit(State.create)(*reference.variables()), []
@@ -76,6 +80,7 @@ def test_four_iterations(kind, score):
     close(state.discriminator.params["head"]["centers"], reference.values[f"{score}/trajectory/centers"])
 
 
+@pytest.mark.slow
 def test_bfloat16_follows_float32_and_keeps_scores_in_float32():
     reference = Reference("conditional")
     grads, metrics, _, _, verdicts = measure(reference.gan("real", Backend.detect("bfloat16")), reference)

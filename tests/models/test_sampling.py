@@ -116,6 +116,7 @@ def untrained(name):
 
 
 @pytest.mark.parametrize("name", ["biggan", "sagan_deconv", "amgan"])
+@pytest.mark.slow
 def test_other_generators_export_and_interpolate(name, tmp_path):
     write_export(model := untrained(name), tmp_path)
     program, z = jax.export.deserialize(bytearray((tmp_path / "generator.jaxexport").read_bytes())), model.latents(2)
@@ -123,6 +124,7 @@ def test_other_generators_export_and_interpolate(name, tmp_path):
     np.testing.assert_allclose((program.call(z, model.labels(2)) + 1) * 127.5, ends, atol=1)
 
 
+@pytest.mark.slow
 def test_attention_maps_are_the_layers_own_weights():
     model = untrained("sagan")
     z, labels = model.latents(2), model.labels(2)

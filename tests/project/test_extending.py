@@ -40,6 +40,7 @@ def without_last_checkpoint(workdir):
     return ending
 
 
+@pytest.mark.slow
 def test_a_loss_of_ones_own(config, tmp_path):
     fields = {"discriminator.updates": 1, "discriminator.flat_blocks": 1, "loss.real_target": 1000}
     train(config("lsgan.py", steps=1, **fields), tmp_path / "run")
@@ -103,6 +104,7 @@ def test_networks_of_ones_own_train_resume_sample_and_export(config, tmp_path):
         train(config("networks.py", finetune_from=str(run), **{"discriminator.frozen_blocks": 1}), tmp_path / "tuned")
 
 
+@pytest.mark.slow
 def test_a_regularisers_own_values_are_updated_logged_saved_and_used(config, tmp_path):
     train(config("fading_noise.py", **{"regularisers.fading_noise.decay": 0.5}), run := tmp_path / "run")
     assert [row["fading_noise_level"] for row in metrics(run)] == pytest.approx([0.3 / 2**n for n in (1, 2, 3, 4)])

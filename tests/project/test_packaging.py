@@ -4,9 +4,11 @@ import subprocess
 import sys
 import zipfile
 
+import pytest
 from helpers import ROOT
 
 
+@pytest.mark.slow
 def test_the_wheel_trains_and_samples_outside_the_checkout(tmp_path):
     source = tmp_path / "source"
     for name in ("circlegan_jax", "configs"):

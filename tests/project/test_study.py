@@ -51,15 +51,17 @@ def test_methods_share_their_size_and_keep_the_rest(plan):
             (16, 32, 32, 32),
         )
         assert (ours.head, ours.loss, ours.conditional) == (paper.head, paper.loss, plan == "conditional")
-        assert ours.discriminator.network.kernel_norm == paper.discriminator.kernel_norm
+        assert ours.discriminator.network.kernel_norm == paper.discriminator.network.kernel_norm
         assert ours.discriminator.updates == min(paper.discriminator.updates, 2)
 
 
+@pytest.mark.slow
 def test_twice_the_batch_gets_half_the_steps():
     base, larger = (load_settings("quickstart", [*SMALL, "steps=100", f"batch_size={size}"]) for size in (64, 128))
     assert steps_at_equal_compute(larger, base, 3) == pytest.approx(50, abs=1)
 
 
+@pytest.mark.slow
 def test_a_study_resumes_and_holds_to_its_terms(tmp_path, data, monkeypatch):
     out, real_train, trained = tmp_path / "study", runs.train, []
     evaluation = "evaluation.num_samples=12", "evaluation.classifier_steps=2"

@@ -15,6 +15,7 @@ FORMATS = ROOT / "tests" / "fixtures" / "formats"
 
 
 @pytest.mark.parametrize("folder", sorted(FORMATS.glob("*")), ids=lambda path: path.name)
+@pytest.mark.slow
 def test_every_released_format_still_opens(folder, tmp_path):
     expected = np.load(folder / "expected.npz")
     for saved in ("run", "export"):

@@ -61,6 +61,7 @@ def test_a_fused_convolution_counts_as_a_called_one(kind, left, right, result, l
     assert counts.count(program) == counts.Counts(1, 2 * (486 + 135 + 160), 2 * 160 * 27, 0)
 
 
+@pytest.mark.slow
 def test_a_dry_run_for_a_target_compiles_the_step_and_says_if_it_fits(monkeypatch, capsys):
     if not HAS_CUDA:  # The CPU's compiler stands in.
         with pytest.raises(UserError, match="EXTRAS=cuda"):

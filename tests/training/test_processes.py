@@ -18,6 +18,8 @@ from tfds_sets import write_set
 from circlegan_jax import load
 from circlegan_jax.data.classes import ASSETS
 
+pytestmark = pytest.mark.slow
+
 PATIENCE = 600
 
 

@@ -10,6 +10,8 @@ from circlegan_jax.layers.backend import Backend
 from circlegan_jax.support import mesh as meshes
 from circlegan_jax.training.step import TrainStep
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize("name", ["imagenet128", "imagenet128_attention", "biggan_imagenet128"])
 def test_full_size_steps_lower_for_256_accelerators(name):

@@ -73,6 +73,7 @@ def test_a_stopped_run_resumes_to_the_same_bits(finished_run, data, tmp_path, mo
     assert untimed_metrics(tmp_path) == untimed_metrics(finished_run)
 
 
+@pytest.mark.slow
 def test_several_steps_a_dispatch_from_resident_data_train_alike_and_resume_exactly(
     finished_run, data, tmp_path, monkeypatch
 ):
@@ -206,6 +207,7 @@ def test_a_branch_goes_on_from_an_older_checkpoint(run, data, tmp_path):
         train(tiny_config(data, branch_from=source, generator__latent_size=4), tmp_path / "other")
 
 
+@pytest.mark.slow
 def test_fine_tuning_keeps_what_fits(run, tmp_path, capsys):
     other = write_npz(tmp_path / "other.npz", class_names=["new", "dark"])
     config = tiny_config(
@@ -226,6 +228,7 @@ def test_fine_tuning_keeps_what_fits(run, tmp_path, capsys):
     assert "has finished" in capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_fine_tuning_from_an_export_without_classes(run, data, tmp_path, capsys):
     circlegan("export", f"--workdir={run}", f"--out={tmp_path / 'export'}", "--discriminator")
     train(tiny_config(data, finetune_from=str(tmp_path / "export"), conditional=False, steps=1), tmp_path / "tuned")
