@@ -1,6 +1,7 @@
 import io
 import json
 import pathlib
+import signal
 
 import jax
 import numpy as np
@@ -13,6 +14,7 @@ from circlegan_jax.layers.backend import Backend
 from circlegan_jax.runs.checkpoints import Checkpoint
 from circlegan_jax.runs.workdir import Workdir
 from circlegan_jax.training.gan import GAN
+from circlegan_jax.training.signals import StopRequests
 
 ROOT = pathlib.Path(__file__).parents[1]
 SHARED = ROOT.parent / "shared"
@@ -105,3 +107,17 @@ def random_like(shapes, seed=0, scale=0.3):
     """Values for abstract variables, without compiling an init."""
     random = np.random.default_rng(seed)
     return jax.tree.map(lambda leaf: np.asarray(scale * random.normal(size=leaf.shape), leaf.dtype), shapes)
+
+
+def stop_at(monkeypatch, dispatch, number=signal.SIGTERM):
+    """Sends a real signal after that many of this process's dispatches."""
+    due = StopRequests.due
+    monkeypatch.setattr(
+        StopRequests, "due", lambda self: (self.asked + 1 == dispatch and signal.raise_signal(number)) or due(self)
+    )
+
+
+def flip_a_bit(path, at=0.5):
+    content = bytearray(path.read_bytes())
+    content[int(at * len(content))] ^= 4
+    path.write_bytes(content)

@@ -1,6 +1,7 @@
 """The command line. Parsing imports nothing heavy, so `--help` and a mistyped flag answer at once."""
 
 import contextlib
+import logging
 import os
 import sys
 import traceback
@@ -28,6 +29,7 @@ def run(arguments: Sequence[str]) -> None:
 
 def main() -> None:
     sys.unraisablehook = lambda _: None  # After one read of a damaged checkpoint fails, its siblings print tracebacks.
+    logging.getLogger("absl").setLevel(logging.CRITICAL)  # Orbax logs hundreds of lines about an error that it raises.
     # xpk restarts a job that exits with 42, and gives up on one that exits with 1.
     worth_a_restart = 42 if os.environ.get("CIRCLEGAN_DISTRIBUTED") == "1" else 1
     try:
@@ -44,12 +46,23 @@ def main() -> None:
         _fail("Interrupted.", 130)
     except Exception:
         _fail(traceback.format_exc(), worth_a_restart)
+    finally:
+        _flush()
+
+
+def _flush() -> None:
+    """Python would try again as it exits, and let a closed pipe change the status."""
+    for stream in (sys.stdout, sys.stderr):
+        try:
+            stream.flush()
+        except OSError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
 def _fail(message: str, status: int) -> None:
-    print(message, file=sys.stderr, flush=True)
+    with contextlib.suppress(OSError):
+        print(message, file=sys.stderr, flush=True)
     if (jax := sys.modules.get("jax")) and hasattr(jax, "distributed") and jax.distributed.is_initialized():
-        with contextlib.suppress(OSError):
-            sys.stdout.flush()
+        _flush()
         os._exit(status)  # A normal exit would wait for the other processes, which are waiting for this one.
     sys.exit(status)

@@ -7,6 +7,7 @@ from typing import Any, NoReturn
 from circlegan_jax.support.errors import suggestion
 
 SOURCE = "a folder, a zip or tar archive, an .npz, prepared data, or tfds:NAME"
+OVERWRITE = "let --out replace a file that is not an earlier output of this kind"
 EXAMPLES = """With no command it trains:
   circlegan --config=quickstart
   circlegan --config=folder --config.data.source=~/photos --config.data.image_size=64
@@ -52,6 +53,7 @@ def _drawing_flags(
     command.add_argument("--seed", type=int, default=0)
     command.add_argument("--truncation", type=float, help="keep latents within plus or minus this; 0.5 to 2 is usual")
     command.add_argument("--out", default=out, help=f"{kinds} (default: {out})")
+    command.add_argument("--overwrite", action="store_true", help=OVERWRITE)
 
 
 def _source_flags(command: Parser) -> None:
@@ -146,6 +148,8 @@ def build() -> tuple[Parser, dict[str, Parser]]:
     command.add_argument("--batch_size", type=positive, help="of the extractor (default: 32 a device)")
     _classifier_flags(command)
     command.add_argument("--out", help="a JSON file for the scores and their protocol")
+    command.add_argument("--overwrite", action="store_true", help=OVERWRITE)
+    command.add_argument("--class_shares", choices=("reference", "equal"), help="of the samples (default: the run's)")
 
     command = add("tsne", "plot real and generated images in a classifier's features")
     _drawing_flags(command, 250, "tsne.png", "real and generated images of each class")

@@ -85,6 +85,8 @@ class EvaluationSettings:
     extractor_weights: str = ""  # a local copy
     num_samples: PositiveInt = 50_000
     weights: Weights = "averaged"
+    # Of the samples' classes. It is left out of the repr, from which released runs took their protocol's digest.
+    class_shares: Literal["reference", "equal"] = dataclasses.field(default="reference", repr=False)
     classifier_steps: NonNegativeInt = 0  # 0: the published schedule
     classifier_depth: Literal[0, 8, 14, 20, 32] = 0  # 0: the published network
 

@@ -137,7 +137,7 @@ class Settings:
         g = dataclasses.replace(self.generator, network=self.generator.network.fitted(setup))
         d = dataclasses.replace(self.discriminator, network=self.discriminator.network.fitted(setup))
         if d.frozen_blocks:
-            d.network.freeze({}, d.frozen_blocks)  # It refuses blocks that it lacks.
+            d.network.freeze({}, d.frozen_blocks, setup)  # It refuses blocks that it lacks.
         if self.loss.needs_classifier and not (d.classifier and data.num_classes):
             raise UserError(f"loss.name={self.loss.name} needs labelled data and discriminator.classifier=True.")
         if data.num_classes and not g.network.uses_labels and self.loss.labels_fakes:
@@ -145,6 +145,25 @@ class Settings:
                 "With generator.conditioning=none, G cannot meet its labels. Set conditional=False instead."
             )
         return dataclasses.replace(self, data=data, generator=g, discriminator=d)
+
+    def check_sound(self) -> None:
+        """Refuses fitted settings that would train, but not do what they say. A run that exists may go on."""
+        g, d = self.generator.network, self.discriminator
+        if self.data.num_classes and g.uses_labels and not (d.classifier or self.head.sees_labels):
+            raise UserError(
+                f"With head.name={self.head.name} as it is, and no classifier, D never sees a label, "
+                "so G would not learn the classes. Set discriminator.classifier=True, or conditional=False."
+            )
+        for part in self.objectives:
+            if part.per_image and (self.head.couples_batch or d.network.mixes_images):
+                raise UserError(
+                    f"{part.name} needs each image's own gradient, but this D mixes the images of a batch. "
+                    "Use discriminator.norm=layer or none, and head.name=linear or sphere."
+                )
+        if self.remat and not (g.recomputes or d.network.recomputes):
+            raise UserError(
+                f"remat has nothing to recompute in the {g.name} and {d.network.name} networks. Leave it out."
+            )
 
     def _holder(self, field: str) -> tuple[Any, str]:
         place, _, name = field.rpartition(".")

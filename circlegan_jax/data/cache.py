@@ -2,24 +2,28 @@
 
 import concurrent.futures
 import contextlib
+import dataclasses
 import pathlib
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
+import numpy as np
 from etils import epath
 from filelock import FileLock
 
-from circlegan_jax.data.prepared import MANIFEST
-from circlegan_jax.support import files
+from circlegan_jax.data.dataset import Dataset
+from circlegan_jax.data.prepared import MANIFEST, open_prepared
+from circlegan_jax.support import files, trimming
 from circlegan_jax.support.console import own_progress
-from circlegan_jax.support.errors import UserError
+from circlegan_jax.support.errors import Damaged, Passing, UserError
 from circlegan_jax.support.hashing import digest_of
 
+VERSION = 2  # of what the cache holds: raise it, and every entry is made again
 STREAMS = 16  # files copied at a time
 
 
 def place(key: object, stamp: str) -> pathlib.Path:
-    return files.cache_dir("data") / digest_of(key)[:32] / stamp[:32]
+    return files.cache_dir("data") / digest_of(key)[:32] / digest_of(VERSION, stamp)[:32]
 
 
 @contextlib.contextmanager
@@ -30,6 +34,34 @@ def entry(key: object, stamp: str) -> Iterator[pathlib.Path]:
         if not path.exists():
             shutil.rmtree(path.parent, ignore_errors=True)
         yield path
+        if path.exists():
+            path.parent.touch()  # as the last to be trimmed
+    trimming.trim("data")
+
+
+def rebuilding(folder: pathlib.Path, open_entry: Callable[[], Dataset]) -> Dataset:
+    """Opens what the cache holds in `folder`, and has `open_entry` make it again if it is damaged."""
+    try:
+        dataset = open_entry()
+    except Damaged:
+        shutil.rmtree(folder)
+        dataset = open_entry()
+
+    def read(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        try:
+            return dataset.read(rows)
+        except Damaged as error:
+            shutil.rmtree(folder, ignore_errors=True)
+            raise Passing(
+                f"The cached data in {folder} was damaged. Run the same command, which makes it again."
+            ) from error
+
+    return dataclasses.replace(dataset, read=read)
+
+
+def open_copy(remote: epath.Path) -> Dataset:
+    """Prepared data from a bucket."""
+    return rebuilding(local_copy(remote), lambda: open_prepared(local_copy(remote)))
 
 
 def local_copy(remote: epath.Path) -> pathlib.Path:

@@ -22,6 +22,7 @@ from circlegan_jax.data.records import Records
 from circlegan_jax.support import files
 from circlegan_jax.support.console import own_progress
 from circlegan_jax.support.errors import UserError
+from circlegan_jax.support.hashing import checksum_of
 
 SHARDS = 128  # enough to share out, and few enough to keep open
 LEAST_SHARD_BYTES = 16 << 20
@@ -83,7 +84,9 @@ class Conversion:
         """It tidies before the manifest, since others start to copy the folder as soon as that is there."""
         parts = [folder / _labels_name(index) for index in range(len(self.shards))]
         if not (folder / prepared.LABELS).exists():
-            prepared.write_labels(folder / prepared.LABELS, np.concatenate(list(map(prepared.read_labels, parts))))
+            labels, checksums = np.concatenate(list(map(prepared.read_array, parts))).T
+            prepared.write_array(folder / prepared.CHECKSUMS, checksums.astype(np.uint32))
+            prepared.write_array(folder / prepared.LABELS, labels.astype(np.int32))
         for path in files.children(folder):
             if path in parts or path.name == BEGUN or files.is_draft(path):
                 path.unlink()
@@ -103,9 +106,9 @@ class Conversion:
                         raise concurrent.futures.CancelledError
                     check_size(record, pixels, self.shape)
                     shard.write(pixels.tobytes())
-                    labels.append(record.label)
+                    labels.append((record.label, checksum_of(pixels)))
                     bar.update()
-                prepared.write_labels(folder / _labels_name(index), np.array(labels, np.int32))
+                prepared.write_array(folder / _labels_name(index), np.array(labels, np.int64))
 
         title = f"Converting {self.records.origin}, once"
         with own_progress(None, title, initial=total - left, total=total, unit=" images", delay=1) as bar:

@@ -85,7 +85,7 @@ def _walk(
                 found |= _walk(pathlib.Path(entry), f"{prefix}{entry.name}/", above)
         elif entry.is_file():
             found[prefix + entry.name] = entry.stat()
-        elif is_image_name(entry.name):
+        elif is_image_name(entry.name) or (entry.is_symlink() and "." not in entry.name):  # perhaps a folder once
             raise UserError(f"{entry.path} is a broken link, or not a regular file. Mend it or remove it.")
     return found
 
@@ -97,7 +97,11 @@ def _folder(path: pathlib.Path) -> tuple[dict[str, int], Reader]:
 
 def _zip(path: pathlib.Path) -> tuple[dict[str, int], Reader]:
     def members(archive: zipfile.ZipFile) -> dict[str, zipfile.ZipInfo]:
-        return {_zip_name(member): member for member in archive.infolist() if not member.is_dir()}
+        found: dict[str, zipfile.ZipInfo] = {}
+        for member in (member for member in archive.infolist() if not member.is_dir()):
+            if found.setdefault(name := _zip_name(member), member).CRC != member.CRC and is_image_name(name):
+                raise UserError(f"{path} holds two different files named {name}. Unpack it, or make it again.")
+        return found
 
     def read(names: Iterable[str]) -> Iterator[tuple[str, bytes]]:
         with zipfile.ZipFile(path) as archive:

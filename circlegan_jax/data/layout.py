@@ -40,7 +40,12 @@ def is_hidden(part: str) -> bool:
 
 def find_layout(names: Iterable[str], split: str, place: str, read: Callable[[str], bytes]) -> Layout:
     """`names` are relative, with slashes. `read` gives a file's bytes, and `place` names the source in messages."""
-    visible = {parts: name for name in names if (parts := _parts(name)) and not any(map(is_hidden, parts))}
+    visible: Files = {}
+    for name in names:
+        if not (parts := _parts(name)) or any(map(is_hidden, parts)):
+            continue
+        if visible.setdefault(parts, name) != name and is_image_name(name):
+            raise UserError(f"{place} holds both {visible[parts]!a} and {name!a}, which are one name. Rename one.")
     files = {parts: name for parts, name in visible.items() if is_image_name(parts[-1])}
     if not files:
         seen = f" It holds {listing(sorted(visible.values()), 5)}." if visible else ""
@@ -49,15 +54,24 @@ def find_layout(names: Iterable[str], split: str, place: str, read: Callable[[st
         files = _inside(files, folders[0])
 
     if has_splits := _are_splits(files, place):
-        chosen = [folder for folder in folders if _split_name(folder) == _split_name(split)]
+        chosen = [folder for folder in folders if split_name(folder) == split_name(split)]
         if not chosen:
             raise MissingSplit(f"{place} has no split {split!r}. It has {listing(folders)}.")
+        if len(chosen) > 1:
+            raise UserError(f"In {place}, {listing(chosen)} all name one split. Join them, or give one as the source.")
+        if loose := _loose(files):
+            raise UserError(
+                f"{place} has split folders ({listing(folders)}), and images in no split ({listing(loose, 5)}). "
+                "Move those images into a split or out of the way, or give a split's own folder as the source."
+            )
         files = _inside(files, chosen[0])
         tables = [name for parts, name in visible.items() if parts[-2:] == (chosen[0], "val_annotations.txt")]
         if tables:
             files = _annotated(files, read(tables[0]), tables[0])
         while len(_folders(files)) == 1 and not _loose(files):
             files = _inside(files, _folders(files)[0])
+    elif split_name(split) != "train":
+        raise MissingSplit(f"{place} has no split {split!r}. It has no splits, so leave that out, or give train.")
 
     class_names, loose = _folders(files), _loose(files)
     if class_names and loose:
@@ -90,7 +104,7 @@ def _inside(files: Files, folder: str) -> Files:
     return {parts[1:]: name for parts, name in files.items() if parts[0] == folder and len(parts) > 1}
 
 
-def _split_name(name: str) -> str:
+def split_name(name: str) -> str:
     return SPLITS.get(name.lower(), name.lower())
 
 

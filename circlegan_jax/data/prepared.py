@@ -2,6 +2,8 @@
 
 manifest.json       the format version, shape, class names and digest; written last
 labels.npy          int32
+checksums.npy       uint32, one for each row. Folders from the first release have none.
+test/               the source's labelled test split, if it has one, in this same form
 images-00000.bin    uint8 rows, `rows_per_shard` of them
 """
 
@@ -12,6 +14,7 @@ import math
 import os
 import pathlib
 import shutil
+import tokenize
 import weakref
 from typing import Any
 
@@ -23,12 +26,12 @@ from circlegan_jax.data.decoding import check_size, decode_all
 from circlegan_jax.data.images import Target
 from circlegan_jax.data.records import Records
 from circlegan_jax.support import files
-from circlegan_jax.support.errors import UserError
-from circlegan_jax.support.hashing import digest_of
+from circlegan_jax.support.errors import Damaged, UserError
+from circlegan_jax.support.hashing import checksum_of, checksum_of_json, digest_of
 
 FORMAT = "circlegan-prepared"
 FORMAT_VERSION = 1
-MANIFEST, LABELS = "manifest.json", "labels.npy"
+MANIFEST, LABELS, CHECKSUMS, HELD_OUT = "manifest.json", "labels.npy", "checksums.npy", "test"
 SHARD_BYTES = 1 << 30
 
 
@@ -47,21 +50,28 @@ def read_manifest(folder: epath.Path) -> dict:
         raise UserError(f"{folder} is prepared data that was never finished. Run the command that began it again.")
     manifest = files.read_json(folder / MANIFEST)
     files.check_version(manifest, FORMAT_VERSION, folder)
+    if "checksum" in manifest and manifest.pop("checksum") != checksum_of_json(manifest):
+        raise _damaged(folder / MANIFEST)
     size, per_shard, row_bytes = manifest["size"], manifest["rows_per_shard"], math.prod(manifest["shape"])
     for index, start in enumerate(range(0, size, per_shard)):
         path = folder / shard_name(index)
         if not path.exists() or path.stat().length != min(per_shard, size - start) * row_bytes:
-            raise UserError(f"{path} is missing or cut off. Copy it again, or run `circlegan prepare` again.")
+            raise _damaged(path)
     return manifest
 
 
 def describe(folder: epath.Path) -> str:
     """Without reading an image, so it serves for a bucket too."""
-    return _dataset(read_manifest(folder), read_labels(folder / LABELS), read=None).describe()
+    return _dataset(read_manifest(folder), read_array(folder / LABELS), read=None).describe()
 
 
 def open_prepared(folder: pathlib.Path) -> Dataset:
-    manifest, labels = read_manifest(epath.Path(folder)), read_labels(folder / LABELS)
+    manifest, labels = read_manifest(epath.Path(folder)), read_array(folder / LABELS)
+    expected = read_array(folder / CHECKSUMS) if "checksums" in manifest else np.zeros(0)
+    for name, array in ((LABELS, labels), (CHECKSUMS, expected)):
+        if manifest.get("checksums", {}).get(name) not in (None, checksum_of(array)):
+            raise _damaged(folder / name)
+    unchecked = np.full(len(labels), "checksums" in manifest)  # Each row is checked the first time that it is read.
     shape, per_shard = manifest["shape"], manifest["rows_per_shard"]
     row_bytes = math.prod(shape)
     paths = [folder / shard_name(index) for index in range(math.ceil(manifest["size"] / per_shard))]
@@ -72,7 +82,10 @@ def open_prepared(folder: pathlib.Path) -> Dataset:
         images = np.empty((len(rows), *shape), np.uint8)
         for image, row in zip(images, rows.tolist(), strict=True):
             if os.preadv(shards[row // per_shard], [image], row % per_shard * row_bytes) != row_bytes:
-                raise UserError(f"{paths[row // per_shard]} was cut off while in use.")
+                raise _damaged(paths[row // per_shard])
+            if unchecked[row] and checksum_of(image) != expected[row]:
+                raise _damaged(paths[row // per_shard])
+        unchecked[rows] = False
         return images, labels[rows]
 
     for shard in shards:
@@ -80,13 +93,22 @@ def open_prepared(folder: pathlib.Path) -> Dataset:
     return _dataset(manifest, labels, read)
 
 
-def read_labels(path: files.PathLike) -> np.ndarray:
-    return np.load(io.BytesIO(epath.Path(path).read_bytes()))
+def read_array(path: files.PathLike) -> np.ndarray:
+    try:
+        return np.load(io.BytesIO(epath.Path(path).read_bytes()))
+    except (FileNotFoundError, EOFError, ValueError, tokenize.TokenError) as error:
+        raise _damaged(path) from error
 
 
-def write_labels(path: files.PathLike, labels: np.ndarray) -> None:
+def _damaged(path: files.PathLike) -> Damaged:
+    return Damaged(
+        f"{path} is missing, cut off or damaged. Copy it again, or remove its folder and prepare that again."
+    )
+
+
+def write_array(path: files.PathLike, array: np.ndarray) -> None:
     with files.replacing(path) as file:
-        np.save(file, labels)
+        np.save(file, array)
 
 
 def _dataset(manifest: dict, labels: np.ndarray, read: Any) -> Dataset:
@@ -113,6 +135,7 @@ def shard_name(index: int) -> str:
 
 def _write(records: Records, target: Target, folder: pathlib.Path) -> None:
     labels, hashes = np.zeros(records.size, np.int32), np.zeros((records.size, 32), np.uint8)
+    checksums = np.zeros(records.size, np.uint32)
     shape: tuple[int, ...] = ()
     per_shard = 0
     with contextlib.ExitStack() as stack:
@@ -127,17 +150,19 @@ def _write(records: Records, target: Target, folder: pathlib.Path) -> None:
             shard = shards[record.row // per_shard]
             shard.seek(record.row % per_shard * pixels.nbytes)
             shard.write(pixels.tobytes())
+            checksums[record.row] = checksum_of(pixels)
             labels[record.row], hashes[record.row] = record.label, np.frombuffer(content_hash, np.uint8)
         for shard in shards:
             shard.flush()
             os.fsync(shard.fileno())
-    write_labels(folder / LABELS, labels)
+    write_array(folder / CHECKSUMS, checksums)
+    write_array(folder / LABELS, labels)
     records = dataclasses.replace(records, digest=records.digest or digest_of(hashes, labels))
     write_manifest(epath.Path(folder), records, shape, per_shard)
 
 
 def write_manifest(folder: epath.Path, records: Records, shape: tuple[int, ...], per_shard: int) -> None:
-    """Makes a folder whole, once it has its shards and its labels."""
+    """Makes a folder whole, once it has its shards, its checksums and its labels."""
     manifest = {
         "format": FORMAT,
         "format_version": FORMAT_VERSION,
@@ -149,5 +174,6 @@ def write_manifest(folder: epath.Path, records: Records, shape: tuple[int, ...],
         "origin": records.origin,
         "digest": records.digest,
         "earlier_shapes": records.earlier_shapes,
+        "checksums": {name: checksum_of(read_array(folder / name)) for name in (LABELS, CHECKSUMS)},
     }
-    files.write_json(folder / MANIFEST, manifest)
+    files.write_json(folder / MANIFEST, manifest | {"checksum": checksum_of_json(manifest)})

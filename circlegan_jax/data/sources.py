@@ -1,8 +1,10 @@
 """Opens any source as a Dataset, and prepares any source."""
 
+import contextlib
 import dataclasses
 import math
 import pathlib
+import shutil
 import tempfile
 from collections.abc import Iterator
 
@@ -14,11 +16,11 @@ from circlegan_jax.data.arrays import open_npz
 from circlegan_jax.data.classes import ASSETS
 from circlegan_jax.data.dataset import Dataset
 from circlegan_jax.data.images import Target
-from circlegan_jax.data.layout import MissingSplit
+from circlegan_jax.data.layout import MissingSplit, split_name
 from circlegan_jax.data.records import Record, Records
 from circlegan_jax.data.tfds_opening import Job, TFDSImages
 from circlegan_jax.support import files
-from circlegan_jax.support.errors import UserError
+from circlegan_jax.support.errors import UserError, listing
 from circlegan_jax.support.hashing import digest_of
 
 BUILTIN = "builtin:fashion_mnist"
@@ -41,23 +43,23 @@ def open_dataset(
     """A sequence of (uint8 HWC image, label), with `class_names`.
 
     `source` is a folder, a zip or tar archive, an .npz, prepared data, or `tfds:NAME` under `data_dir`. Images are
-    centre-cropped and resized to `image_size`, or keep the size they have. A source with no splits ignores `split`.
+    centre-cropped and resized to `image_size`, or keep the size they have. A `split` that it lacks is refused.
     A large TFDS set is converted once, and the processes of a `job` share that work.
     """
     source, target = str(source), Target(image_size, channels)
     if source.startswith("tfds:"):
         return TFDSImages.find(source, target, split, data_dir, may_download, job).open()
     path = _local_path(source, split)
-    if stored := _open_stored(path):
-        stored = dataclasses.replace(stored, split=split) if source == BUILTIN else stored
+    if stored := _stored_split(source, path, split):
         return stored.converted(target).loaded() if stored.in_memory else stored.converted(target)
     return _decoded_once(path, split, target)
 
 
 def measure(source: str, split: str, target: Target) -> tuple[int, int, int]:
     """A local source's images and classes, and the bytes that opening it would add to the cache. Not for TFDS."""
-    if stored := _open_stored(path := _local_path(source, split)):
+    if stored := _stored_split(source, _local_path(source, split), split):
         return len(stored), len(stored.class_names), 0
+    path = _local_path(source, split)
     records, cached = folders.open_records(path, split), cache.place(*_cache_key(path, split, target)).exists()
     return (
         records.size,
@@ -76,17 +78,31 @@ def prepare(
 ) -> str:
     """Decodes and resizes a source into the folder `out`, which is then a faster source, and describes what it wrote.
 
-    The other arguments are as in `open_dataset`.
+    The other arguments are as in `open_dataset`. The source's labelled test split goes with its training split.
     """
     source, target, destination = str(source), Target(image_size, channels), files.resolve(out)
     with FileLock(files.cache_dir("data") / f"{digest_of(str(destination))}.lock"):
-        if source.startswith("tfds:"):
-            TFDSImages.find(source, target, split, data_dir, may_download=True).prepare(destination)
-        else:
-            files.require_empty(destination)
-            stored = _open_stored(path := _local_path(source, split))
-            _write(_records_of(stored, target) if stored else folders.open_records(path, split), target, destination)
+        _prepare_split(source, target, split, data_dir, destination)
+        for held_out in ("test", "validation") if split == "train" else ():
+            with contextlib.suppress(MissingSplit):
+                if _has_classes(source, held_out, data_dir):
+                    _prepare_split(source, target, held_out, data_dir, destination / prepared.HELD_OUT)
+                    break
     return prepared.describe(destination)
+
+
+def _has_classes(source: str, split: str, data_dir: str) -> bool:
+    if source.startswith("tfds:"):
+        return bool(TFDSImages.find(source, Target(), split, data_dir, False).found.records(0, 1).class_names)
+    return measure(source, split, Target())[1] > 0
+
+
+def _prepare_split(source: str, target: Target, split: str, data_dir: str, destination: epath.Path) -> None:
+    if source.startswith("tfds:"):
+        return TFDSImages.find(source, target, split, data_dir, may_download=True).prepare(destination)
+    files.require_empty(destination)
+    stored = _stored_split(source, path := _local_path(source, split), split)
+    _write(_records_of(stored, target) if stored else folders.open_records(path, split), target, destination)
 
 
 def _write(records: Records, target: Target, destination: epath.Path) -> None:
@@ -97,11 +113,22 @@ def _write(records: Records, target: Target, destination: epath.Path) -> None:
         cache.upload(epath.Path(scratch, "data"), destination)
 
 
-def _open_stored(path: pathlib.Path) -> Dataset | None:
-    """The sources that hold pixels rather than image files."""
-    if path.is_dir():
-        return prepared.open_prepared(path) if prepared.is_prepared(path) else None
-    return open_npz(path) if path.suffix.lower() == ".npz" else None
+def _stored_split(source: str, path: pathlib.Path, split: str) -> Dataset | None:
+    """Opens a source that holds pixels rather than image files. "train", the default, is the split that it holds."""
+    if path.is_dir() and prepared.is_prepared(path):
+        in_bucket = files.in_bucket(source)
+        held = [cache.open_copy(files.resolve(source)) if in_bucket else prepared.open_prepared(path)]
+        if split != "train" and prepared.is_whole(path / prepared.HELD_OUT):
+            held.append(prepared.open_prepared(path / prepared.HELD_OUT))
+    elif path.is_file() and path.suffix.lower() == ".npz":
+        held = [dataclasses.replace(open_npz(path), split=split if source == BUILTIN else None)]
+    else:
+        return None
+    names = [one.split or "train" for one in held]
+    chosen = [one for one, name in zip(held, names, strict=True) if split_name(split) in ("train", split_name(name))]
+    if not chosen:
+        raise MissingSplit(f"{source} has no split {split!r}. It has {listing(names)}.")
+    return chosen[0]
 
 
 def _records_of(dataset: Dataset, target: Target) -> Records:
@@ -122,10 +149,15 @@ def _records_of(dataset: Dataset, target: Target) -> Records:
 
 def _decoded_once(path: pathlib.Path, split: str, target: Target) -> Dataset:
     """Prepares a folder or an archive in the cache. That also finds every bad file before training starts."""
-    with cache.entry(*_cache_key(path, split, target)) as folder:
-        if not folder.exists():
+
+    def decode_and_open() -> Dataset:
+        if not prepared.is_whole(folder):
+            shutil.rmtree(folder, ignore_errors=True)
             prepared.write_prepared(folders.open_records(path, split), target, folder)
         return prepared.open_prepared(folder).loaded()
+
+    with cache.entry(*_cache_key(path, split, target)) as folder:
+        return cache.rebuilding(folder, decode_and_open)
 
 
 def _cache_key(path: pathlib.Path, split: str, target: Target) -> tuple[object, str]:

@@ -1,5 +1,6 @@
 """Where a TFDS split's decoded images are kept: in this machine's cache, or in a folder that a job's hosts share."""
 
+import contextlib
 import dataclasses
 import functools
 import pathlib
@@ -15,6 +16,7 @@ from circlegan_jax.data.dataset import Dataset
 from circlegan_jax.data.decoding import decode_all
 from circlegan_jax.data.images import Target
 from circlegan_jax.support import files
+from circlegan_jax.support.errors import Damaged
 from circlegan_jax.support.hashing import digest_of
 
 if TYPE_CHECKING:
@@ -67,13 +69,16 @@ class TFDSImages:
             if not prepared.is_whole(shared):
                 self.check_room()
                 self.conversion.run(shared, self.job.index, self.job.count)
-            return prepared.open_prepared(cache.local_copy(shared) if files.in_bucket(shared) else pathlib.Path(shared))
+            return cache.open_copy(shared) if files.in_bucket(shared) else prepared.open_prepared(pathlib.Path(shared))
+
+        def convert_and_open() -> Dataset:
+            self.conversion.run(epath.Path(folder))
+            return prepared.open_prepared(folder).loaded()
+
         with cache.entry(*self._cache_key) as folder:
             if self._must_stream():
                 return self.found.streamed(self.target, self._checked_labels())
-            if not prepared.is_whole(folder):
-                self.conversion.run(epath.Path(folder))
-            return prepared.open_prepared(folder).loaded()
+            return cache.rebuilding(folder, convert_and_open)
 
     def check_room(self) -> None:
         """Refuses now what would fill a disk later."""
@@ -84,9 +89,12 @@ class TFDSImages:
             files.check_room(folder, self.conversion.bytes_missing(folder), "The decoded images")
 
     def prepare(self, out: epath.Path) -> None:
-        """Into an empty folder, or one that holds this same work, unfinished."""
+        """Into an empty folder, or one that holds this same work, whole or not."""
         marker = out / f"unfinished-{self.name}"
         if not marker.exists():
+            done = prepared.read_manifest(out) if prepared.is_whole(out) else {}
+            if (done.get("digest"), done.get("shape")) == (self.found.digest, list(self.conversion.shape)):
+                return
             if len(left := files.children(out)) == 1 and left[0].name.startswith("unfinished-"):
                 left[0].unlink()  # Another attempt failed before it had a shard.
             files.require_empty(out)
@@ -126,9 +134,10 @@ class TFDSImages:
     def _checked_labels(self) -> np.ndarray:
         """Decodes a streamed set once, keeping only its labels, so that no bad image stops a run hours in."""
         with cache.entry((str(self.found.builder.data_dir), self.found.split), self.found.stamp) as path:
-            if not path.exists():
-                labels = np.zeros(len(self.found), np.int32)
-                for record, _, _ in decode_all(self.conversion.records, Target(1), "Checking every image, once"):
-                    labels[record.row] = record.label
-                prepared.write_labels(path, labels)
-            return prepared.read_labels(path)
+            with contextlib.suppress(Damaged):  # or absent
+                return prepared.read_array(path)
+            labels = np.zeros(len(self.found), np.int32)
+            for record, _, _ in decode_all(self.conversion.records, Target(1), "Checking every image, once"):
+                labels[record.row] = record.label
+            prepared.write_array(path, labels)
+            return labels

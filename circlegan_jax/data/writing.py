@@ -10,7 +10,7 @@ from PIL import Image
 
 from circlegan_jax.data.classes import folder_name
 from circlegan_jax.data.dataset import Dataset
-from circlegan_jax.support import files
+from circlegan_jax.support import files, outputs
 
 Chunks = Iterable[tuple[np.ndarray, np.ndarray]]
 
@@ -18,6 +18,7 @@ Chunks = Iterable[tuple[np.ndarray, np.ndarray]]
 def write_npz(dataset: Dataset, chunks: Chunks, path: epath.Path) -> None:
     labels = []
     with files.replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
+        archive.comment = outputs.MARK
         with archive.open("images.npy", "w", force_zip64=True) as member:
             header = {"descr": "|u1", "fortran_order": False, "shape": (len(dataset), *dataset.shape)}
             np.lib.format.write_array_header_1_0(member, header)
@@ -32,7 +33,11 @@ def write_npz(dataset: Dataset, chunks: Chunks, path: epath.Path) -> None:
 
 def write_pngs(dataset: Dataset, chunks: Chunks, folder: epath.Path) -> None:
     """`CLASS/000012.png`, numbered over the whole set."""
-    files.require_empty(folder)  # Older samples among the new would be scored with them.
+    with files.new_folder(folder) as draft:  # Older samples among the new would be scored with them.
+        _fill(dataset, chunks, draft)
+
+
+def _fill(dataset: Dataset, chunks: Chunks, folder: epath.Path) -> None:
     places = [folder / folder_name(name) for name in dataset.class_names] or [folder]
     digits = max(6, len(str(len(dataset))))
     pairs = (pair for chunk in chunks for pair in zip(*chunk, strict=True))

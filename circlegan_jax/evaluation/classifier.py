@@ -29,6 +29,7 @@ from circlegan_jax.support import mesh as meshes
 from circlegan_jax.support.console import progress
 from circlegan_jax.support.errors import UserError
 from circlegan_jax.support.hashing import digest_of
+from circlegan_jax.support.pausing import pause
 
 STANDING_BATCHES = 32
 
@@ -122,6 +123,7 @@ def _train(network: Classifier, dataset: Dataset, recipe: Recipe, title: str) ->
     with contextlib.closing(Stream(dataset, 0, recipe.batch_size).batches(0, total)) as batches:
         for step, (images, labels) in enumerate(progress(batches, title, total=total, unit="step", delay=1)):
             batch = jax.device_put((images[0], labels[0]), meshes.split(mesh))
+            pause()
             if step < recipe.steps:
                 params, state = _step(network, params, state, batch, step, recipe.steps)
             else:  # A running mean would lag far behind on a short schedule.

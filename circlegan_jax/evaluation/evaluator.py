@@ -2,13 +2,14 @@
 
 import dataclasses
 import functools
+import math
 from typing import Any
 
 import numpy as np
 
 from circlegan_jax.config.sections import EvaluationSettings
 from circlegan_jax.config.settings import Settings
-from circlegan_jax.data.classes import readable
+from circlegan_jax.data.classes import folder_name, readable
 from circlegan_jax.data.dataset import Dataset
 from circlegan_jax.data.images import Target
 from circlegan_jax.evaluation import classifier, extractors, features, metrics, neighbours
@@ -57,7 +58,7 @@ class Evaluator:
         evaluator = cls(settings.evaluation, Reference(dataset, data.source, data.data_dir))
         names = dataset.class_names if data.num_classes and settings.generator.network.uses_labels else []
         evaluator.check(
-            dataclasses.replace(dataset, size=count, class_names=names, labels=np.arange(count) % (len(names) or 1))
+            dataclasses.replace(dataset, size=count, class_names=names, labels=evaluator.labels(names, count))
         )
         if evaluator.wanted - BY_ACCURACY:
             evaluator.extractor  # noqa: B018
@@ -75,9 +76,21 @@ class Evaluator:
 
     @property
     def protocol_digest(self) -> str:
-        return digest_of(
-            dataclasses.replace(self.settings, every=0, extractor_weights="", metrics=self.settings.metrics[:1])
-        )
+        settings = dataclasses.replace(self.settings, every=0, extractor_weights="", metrics=self.settings.metrics[:1])
+        skewed = settings.class_shares == "reference" and len(set(self.reference.dataset.class_counts)) > 1
+        return digest_of(settings, "skewed") if skewed else digest_of(settings)
+
+    def labels(self, class_names: list[str], num: int) -> np.ndarray:
+        """The classes to draw. In equal shares, a model that had collapsed onto a skewed set's main class would win."""
+        counts = np.ones(len(class_names) or 1)
+        if self.settings.class_shares == "reference" and self._reference:
+            real = dict(zip(self.reference.dataset.class_names, self.reference.dataset.class_counts, strict=True))
+            found = np.array([real.get(name, real.get(folder_name(name), 0)) for name in class_names])
+            counts = found if found.any() else counts
+        # The k-th sample of a class falls due at (k + 1/2) / its count. With equal counts, the classes take turns.
+        due = [(np.arange(math.ceil(num * count / counts.sum())) + 0.5) / max(count, 1) for count in counts]
+        labels = np.repeat(np.arange(len(counts), dtype=np.int32), list(map(len, due)))
+        return labels[np.argsort(np.concatenate(due), kind="stable")[:num]]
 
     @functools.cached_property
     def extractor(self) -> extractors.Extractor:
@@ -100,12 +113,17 @@ class Evaluator:
             self.reference.train_and_test  # noqa: B018
         if "class_fid" in self.wanted:
             counts = zip(images.class_names, images.class_counts, self.reference.dataset.class_counts, strict=True)
-            if few := [name for name, fake, real in counts if fake and min(fake, real) < 2]:
+            sizes = {name: min(fake, real) for name, fake, real in counts if fake}
+            # In the reference's shares, a rare class may get one sample. It is left out, as long as others remain.
+            lone = {name for name, count in zip(images.class_names, images.class_counts, strict=True) if count == 1}
+            if few := [name for name, size in sizes.items() if size < 2 and (name not in lone or lone == set(sizes))]:
                 raise UserError(f"class_fid needs 2 or more images of a class on each side, unlike {listing(few)}.")
 
     def score_model(self, model: Model, seed: int = 0, truncation: float | None = None) -> Scores:
-        scores = self.score(model.as_dataset(self.settings.num_samples, seed=seed, truncation=truncation))
+        labels = self.labels(model.class_names, self.settings.num_samples)
+        scores = self.score(model.as_dataset(len(labels), labels if model.class_names else None, seed, truncation))
         drawn = {"step": model.step, "weights": model.weights, "seed": seed, "truncation": truncation}
+        drawn["class_shares"] = self.settings.class_shares if self._reference else "equal"
         return Scores(scores.values, drawn | scores.protocol)
 
     def score(self, images: Dataset) -> Scores:
@@ -116,6 +134,10 @@ class Evaluator:
             protocol |= {"reference": real.source, "split": real.dataset.split, "reference_images": len(real.dataset)}
             protocol["reference_digest"] = real.dataset.digest
             protocol |= {"reference_shape": real.dataset.shape, "data_resize": "centre crop, Pillow bilinear"}
+            if images.shape[:2] != real.dataset.shape[:2]:
+                protocol["sizes_differ"] = (
+                    "The two sets differ in size, which counts against the images. See --image_size."
+                )
             if self.uses_classifier:
                 images = images.converted(Target(channels=real.dataset.shape[2]))
         if self.wanted & BY_CLASS:

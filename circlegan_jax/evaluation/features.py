@@ -12,6 +12,7 @@ from circlegan_jax.data.dataset import Dataset
 from circlegan_jax.evaluation.extractors import Extractor
 from circlegan_jax.support import mesh as meshes
 from circlegan_jax.support.console import progress
+from circlegan_jax.support.pausing import pause
 
 MAX_KEPT = 50_000
 PER_DEVICE = 32
@@ -64,6 +65,7 @@ def stream_features(
                 ahead = launch(start + batch_size)
             yield jax.tree.map(lambda output, count=count: np.asarray(output)[:count], outputs)
             bar.update(count)
+            pause()
 
 
 def extract(

@@ -10,6 +10,7 @@ import numpy as np
 from circlegan_jax.data.dataset import Dataset
 from circlegan_jax.support import mesh as meshes
 from circlegan_jax.support.console import progress
+from circlegan_jax.support.pausing import pause
 
 NEIGHBOURS = 5
 BLOCK = 512  # rows per device
@@ -55,6 +56,7 @@ def precision_recall_density_coverage(real: np.ndarray, fake: np.ndarray) -> dic
             outputs = function(meshes.place(padded, meshes.split(mesh)), *shared)
             parts.append(jax.device_get(jax.device_put(outputs, meshes.replicated(mesh))))
             bar.update(min(block, len(rows) - start))
+            pause()
         return jax.tree.map(lambda *pieces: np.concatenate(pieces)[: len(rows)], *parts)
 
     with bar:

@@ -6,6 +6,7 @@ import functools
 
 import numpy as np
 
+from circlegan_jax.config.privacy import ELSEWHERE
 from circlegan_jax.data.classes import folder_name
 from circlegan_jax.data.dataset import Dataset
 from circlegan_jax.data.layout import MissingSplit
@@ -48,6 +49,10 @@ class Reference:
         data, own = model.config["data"], not source
         source, data_dir = str(source or data["source"]), data_dir or data["data_dir"]
         split, job = split or (data["split"] if own else "train"), Workdir.at(model.path).job(may_write=False)
+        if source.startswith(ELSEWHERE):
+            raise UserError(
+                f"An export does not say where its data, {source.removeprefix(ELSEWHERE)}, is. Give --reference."
+            )
         try:
             dataset = open_dataset(source, data["image_size"], data["channels"], split, data_dir, job.count == 1, job)
         except UserError as error:
@@ -61,7 +66,7 @@ class Reference:
         for split in ("test", "validation") if self.dataset.split else ():
             with contextlib.suppress(MissingSplit):
                 test = open_dataset(self.source, height if height == width else None, channels, split, self.data_dir)
-                if test.class_names and test.digest != self.dataset.digest:  # Prepared data has one split, by any name.
+                if test.class_names and test.digest != self.dataset.digest:
                     return relabelled(test, self.dataset.class_names, "The test images")
         return None
 

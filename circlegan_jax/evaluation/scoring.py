@@ -16,7 +16,7 @@ from circlegan_jax.models.exports import is_export
 from circlegan_jax.runs.checkpoints import Checkpoint
 from circlegan_jax.runs.loading import load
 from circlegan_jax.runs.workdir import Workdir
-from circlegan_jax.support import files, runtime, schema
+from circlegan_jax.support import files, outputs, runtime, schema
 from circlegan_jax.support.errors import UserError
 
 
@@ -40,7 +40,9 @@ def evaluate(
     batch_size: int | None = None,
     classifier_steps: int | None = None,
     classifier_depth: int | None = None,
+    class_shares: str | None = None,
     out: files.PathLike | None = None,
+    overwrite: bool = False,
 ) -> dict[str, Any]:
     """Scores the run or export in `workdir`, or else the source `images`, against real images.
 
@@ -53,13 +55,17 @@ def evaluate(
         raise UserError("--image_size is for two sources. A run is scored at its own size.")
     if out and files.resolve(out).is_dir():
         raise UserError(f"--out must name a JSON file, and {out} is a folder.")
+    if out:
+        outputs.check_out(out, "scores", overwrite, (images, reference))
     given = {"metrics": metrics, "extractor": extractor, "extractor_weights": extractor_weights, "weights": weights}
     given |= {"classifier_steps": classifier_steps, "classifier_depth": classifier_depth}  # type: ignore[dict-item]
 
     def score_run(workdir: files.PathLike) -> dict[str, Any]:
         checkpoint = None if is_export(workdir) else Checkpoint.find(workdir, step)
         config = checkpoint.meta["config"] if checkpoint else load(workdir).config
-        settings = chosen_settings(config["evaluation"], num_samples=num, **given)
+        settings = chosen_settings(config["evaluation"], num_samples=num, class_shares=class_shares, **given)
+        if out:
+            outputs.check_out(out, "scores", overwrite, [config["data"]["source"]])
         model = checkpoint.model(settings.weights) if checkpoint else load(workdir, step, weights)
         needs_reals = settings.metrics != ("is",) or settings.extractor == "classifier"
         real = Reference.of(model, reference, reference_split or split, data_dir) if needs_reals else None

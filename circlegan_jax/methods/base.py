@@ -63,6 +63,11 @@ class Head(Choice):
     couples_batch: ClassVar[bool] = False  # One image's score depends on the other images.
     counted_apart: ClassVar[dict[str, str]] = {}  # parameters that its paper leaves out of D's total, with their titles
 
+    @property
+    def sees_labels(self) -> bool:
+        """Whether a score depends on the image's label, where the data has classes."""
+        return True
+
     def module(self, num_classes: int, style: LayerStyle) -> nn.Module:
         """A module from (embeddings, labels) to a Verdict. `num_classes` is 0 when unconditional."""
         raise NotImplementedError
@@ -73,6 +78,7 @@ class Objective(Choice):
     """What losses and regularisers have in common. Every hook runs inside the jitted step, and may be left out."""
 
     fakes_take_real_labels: ClassVar[bool] = False  # In D's update, fake i is drawn for the class of real i.
+    per_image: ClassVar[bool] = False  # It needs each image's score to depend on that image alone.
 
     def discriminator_terms(self, update: Update) -> Terms:
         """Named scalars to add to D's loss."""

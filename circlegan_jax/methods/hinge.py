@@ -33,6 +33,10 @@ class Projection(Head, name="linear"):
     projection: bool = True
     bias: bool = True
 
+    @property
+    def sees_labels(self) -> bool:
+        return self.projection
+
     def module(self, num_classes: int, style: LayerStyle) -> nn.Module:
         return LinearHead(num_classes if self.projection else 0, style, self.bias)
 

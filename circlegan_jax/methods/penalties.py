@@ -39,6 +39,7 @@ class GradientPenalty(Regulariser):
 
     weight: float
     name, stream, fakes_take_real_labels = "gradient_penalty", 0, True
+    per_image = True
 
     def discriminator_terms(self, update: Update) -> Terms:
         assert update.real is not None

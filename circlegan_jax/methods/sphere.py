@@ -41,6 +41,7 @@ class Sphere(Head, name="sphere"):
 
     dimensions: PositiveInt = 1024
     moments: PositiveInt = 3
+    sees_labels = False
 
     def module(self, num_classes: int, style: LayerStyle) -> nn.Module:
         return SphereHead(self.dimensions, self.moments, style)

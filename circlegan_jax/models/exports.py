@@ -1,6 +1,6 @@
 """A model to hand on. Nothing in it is pickled.
 
-model.json                  the format version, config, class names and step; written last
+model.json                  the format version, config, class names, step and checksums; written last
 generator.safetensors       G's variables, named by their paths
 generator.jaxexport         G and its weights as a `jax.export` program, for any batch size
 discriminator.safetensors   on request, for fine-tuning
@@ -8,6 +8,7 @@ discriminator.safetensors   on request, for fine-tuning
 
 from typing import Any
 
+import flax.errors
 import jax
 import jax.export
 import jax.numpy as jnp
@@ -15,9 +16,11 @@ import numpy as np
 import safetensors.numpy
 from flax import traverse_util
 
-from circlegan_jax.models.sampling import Design, Model
+from circlegan_jax.config.privacy import without_private_paths
+from circlegan_jax.models.sampling import Design, Model, draw_known
 from circlegan_jax.support import files
-from circlegan_jax.support.errors import UserError
+from circlegan_jax.support.errors import Damaged, listing
+from circlegan_jax.support.hashing import checksum_of, checksum_of_json
 
 FORMAT = "circlegan-export"
 FORMAT_VERSION = 1
@@ -28,36 +31,48 @@ def is_export(path: files.PathLike) -> bool:
 
 
 def write_export(model: Model, out: files.PathLike, discriminator: dict[str, Any] | None = None) -> None:
-    folder = files.resolve(out)
-    files.require_empty(folder)
-    contents = {
-        "generator.safetensors": pack(model.variables),
-        "generator.jaxexport": bytes(_program(model).serialize()),
-    }
-    if discriminator:
-        contents["discriminator.safetensors"] = pack(discriminator)
-    for name, content in contents.items():
-        files.write_bytes(folder / name, content)
-    record = {
-        "class_names": model.data_class_names,
-        "step": model.step,
-        "weights": model.weights,
-        "config": model.config,
-    }
-    files.write_json(folder / "model.json", {"format": FORMAT, "format_version": FORMAT_VERSION, **record})
+    with files.new_folder(files.resolve(out)) as folder:
+        contents = {"generator.safetensors": pack(model.variables), "generator.jaxexport": _program(model)}
+        if discriminator:
+            contents["discriminator.safetensors"] = pack(discriminator)
+        for name, content in contents.items():
+            files.write_bytes(folder / name, content)
+        record = {"step": model.step, "weights": model.weights, "config": without_private_paths(model.config)}
+        checksums = {name: checksum_of(content) for name, content in contents.items()}
+        record |= {"checksums": checksums | {"model.json": checksum_of_json(record)}}
+        names = {"class_names": model.data_class_names}  # They are left unchecked, so that a class can be renamed.
+        files.write_json(folder / "model.json", {"format": FORMAT, "format_version": FORMAT_VERSION, **names, **record})
 
 
 def read_model(path: files.PathLike) -> Model:
-    folder = files.resolve(path)
-    record = files.read_json(folder / "model.json")
-    files.check_version(record, FORMAT_VERSION, folder)
-    variables = unpack(folder / "generator.safetensors")
-    return Model(record["config"], variables, record["class_names"], record["step"], record["weights"], str(folder))
+    folder, record = files.resolve(path), _record(path)
+    variables = unpack(folder / "generator.safetensors", record["checksums"].get("generator.safetensors"))
+    model = Model(record["config"], variables, record["class_names"], record["step"], record["weights"], str(folder))
+    try:
+        classes = model.design.setup.num_classes
+        if not record["checksums"]:  # The first release wrote none.
+            jax.eval_shape(model.generator, np.zeros((1, model.latent_size), np.float32), np.zeros(1, np.int32))
+    except (KeyError, TypeError, flax.errors.FlaxError) as error:
+        raise Damaged(f"{folder / 'model.json'} does not describe the weights beside it. Copy it again.") from error
+    if classes and classes != len(model.data_class_names):
+        raise Damaged(f"{folder / 'model.json'} names {len(model.data_class_names)} classes, but its G has {classes}.")
+    return model
 
 
 def read_discriminator(path: files.PathLike) -> dict[str, Any]:
     file = files.resolve(path) / "discriminator.safetensors"
-    return unpack(file) if file.exists() else {}
+    return unpack(file, _record(path)["checksums"].get(file.name)) if file.exists() else {}
+
+
+def _record(path: files.PathLike) -> dict[str, Any]:
+    file = files.resolve(path) / "model.json"
+    files.check_version(record := files.read_json(file), FORMAT_VERSION, file.parent)
+    if missing := {"class_names", "step", "weights", "config"} - set(record):
+        raise Damaged(f"{file} lacks {listing(sorted(missing))}. Copy it again.")
+    checksums, checked = record.get("checksums", {}), {name: record[name] for name in ("step", "weights", "config")}
+    if checksums.get("model.json") not in (None, checksum_of_json(checked)):
+        raise Damaged(f"{file} was edited or damaged. Only its class names may change. Copy it again.")
+    return record | {"checksums": checksums}
 
 
 def pack(variables: dict[str, Any]) -> bytes:
@@ -65,17 +80,25 @@ def pack(variables: dict[str, Any]) -> bytes:
     return safetensors.numpy.save({name: np.array(value, order="C") for name, value in flat.items()})
 
 
-def unpack(path: files.PathLike) -> dict[str, Any]:
+def unpack(path: files.PathLike, checksum: int | None = None) -> dict[str, Any]:
+    content = files.resolve(path).read_bytes()
+    if checksum not in (None, checksum_of(content)):
+        raise Damaged(f"{path} is damaged: its checksum is wrong. Copy it again.")
     try:
-        return traverse_util.unflatten_dict(safetensors.numpy.load(files.resolve(path).read_bytes()), sep="/")
+        return traverse_util.unflatten_dict(safetensors.numpy.load(content), sep="/")
     except safetensors.SafetensorError as error:
-        raise UserError(f"{path} is damaged: {error}. Copy it again.") from error
+        raise Damaged(f"{path} is damaged: {error}. Copy it again.") from error
 
 
-def _program(model: Model) -> jax.export.Exported:
+def _program(model: Model) -> bytes:
     """(latents, labels) to float32 images in [-1, 1], in the plain convolutions that every platform runs."""
-    generator = Design.of(model.config, "any").module
+    generator, classes = Design.of(model.config, "any").module, len(model.class_names)
     (batch,) = jax.export.symbolic_shape("batch")
     inputs = jax.ShapeDtypeStruct((batch, model.latent_size), jnp.float32), jax.ShapeDtypeStruct((batch,), jnp.int32)
-    draw = jax.jit(lambda z, labels: generator.apply(jax.tree.map(jnp.asarray, model.variables), z, labels))
-    return jax.export.export(draw, platforms=("cpu", "cuda", "tpu"))(*inputs)
+    draw = jax.jit(lambda z, labels: draw_known(generator, model.variables, z, labels, classes))
+    frames = jax.config.jax_traceback_in_locations_limit  # type: ignore[attr-defined]
+    try:
+        jax.config.update("jax_traceback_in_locations_limit", 0)  # Each operation would name this machine's files.
+        return bytes(jax.export.export(draw, platforms=("cpu", "cuda", "tpu"))(*inputs).serialize())
+    finally:
+        jax.config.update("jax_traceback_in_locations_limit", frames)

@@ -4,12 +4,13 @@ import functools
 import math
 import pathlib
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
-from PIL import Image, ImageDraw, ImageFont
+from PIL import Image, ImageDraw, ImageFont, PngImagePlugin
 
 from circlegan_jax.data.classes import readable
-from circlegan_jax.support import files
+from circlegan_jax.support import files, outputs
 from circlegan_jax.support.errors import UserError
 
 GAP = 2
@@ -91,11 +92,24 @@ def picture_format(path: files.PathLike, formats: dict[str, str] = PICTURES) -> 
 
 def save_image(image: Image.Image, path: files.PathLike) -> None:
     with files.replacing(files.resolve(path)) as file:
-        image.save(file, picture_format(path))
+        image.save(file, picture_format(path), **_marks())
 
 
 def save_animation(frames: Sequence[Image.Image], path: files.PathLike) -> None:
     with files.replacing(files.resolve(path)) as file:
         frames[0].save(
-            file, picture_format(path, ANIMATIONS), save_all=True, append_images=frames[1:], duration=60, loop=0
+            file,
+            picture_format(path, ANIMATIONS),
+            save_all=True,
+            append_images=frames[1:],
+            duration=60,
+            loop=0,
+            **_marks(),
         )
+
+
+def _marks() -> dict[str, Any]:
+    """Each format takes the one that it has a place for."""
+    text = PngImagePlugin.PngInfo()
+    text.add_text("comment", outputs.MARK.decode())
+    return {"pnginfo": text, "comment": outputs.MARK, "xmp": outputs.MARK}

@@ -64,6 +64,14 @@ def standing_variables(design: Design, mesh: meshes.AnyMesh, batch_size: int, pa
     return jax.lax.with_sharding_constraint(standing, meshes.replicated(mesh))
 
 
+def draw_known(module: nn.Module, variables: Any, z: jax.Array, labels: jax.Array, classes: int) -> jax.Array:
+    """A compiled program can raise nothing, so a label that is out of range gives an image of NaN."""
+    images: Any = module.apply(jax.tree.map(jnp.asarray, variables), z, labels)
+    if not classes or labels.ndim > 1:
+        return images
+    return jnp.where(((labels >= 0) & (labels < classes))[:, None, None, None], images, jnp.nan)
+
+
 def to_uint8(images: jax.Array) -> jax.Array:
     return jnp.round((jnp.clip(images, -1, 1) + 1) * 127.5).astype(jnp.uint8)
 
@@ -123,8 +131,10 @@ class Model:
         """A pure function to float32 images in [-1, 1]. `labels` has indices (n,) or class weights (n, classes)."""
         if labels is None and self.class_names:
             raise UserError("This model is conditional, so its generator needs labels.")
-        labels = jnp.zeros(jnp.shape(z)[:1], jnp.int32) if labels is None else jnp.asarray(labels)
-        return self.module.apply(jax.tree.map(jnp.asarray, self.variables), jnp.asarray(z), labels)  # type: ignore[return-value]
+        labels = jnp.zeros(jnp.shape(z)[:1], jnp.int32) if labels is None else labels
+        if self.class_names and isinstance(labels, np.ndarray | list | tuple) and np.ndim(labels) == 1:
+            class_indices(np.unique(labels).tolist(), self.class_names)  # It refuses those that are out of range.
+        return draw_known(self.module, self.variables, jnp.asarray(z), jnp.asarray(labels), len(self.class_names))
 
     def latents(self, num: int | np.ndarray, seed: int = 0, truncation: float | None = None) -> np.ndarray:
         """Those of the first `num` images, or of an array of image numbers. `truncation` keeps them within +-t."""

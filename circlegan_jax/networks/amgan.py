@@ -25,6 +25,9 @@ class AMGANGeneratorSpec(GeneratorSpec, name="amgan"):
 class AMGANTrunkSpec(TrunkSpec, name="amgan"):
     """Noise on the image, then strided convolutions with dropout."""
 
+    def resolution_after(self, blocks: int, size: int) -> int:
+        return size >> blocks - 1
+
     def module(self, setup: Setup) -> nn.Module:
         return AMGANTrunk(self, setup)
 

@@ -34,6 +34,11 @@ class Setup:
 class Family(Choice):
     """What generators and trunks have in common."""
 
+    @property
+    def recomputes(self) -> bool:
+        """Whether its module saves memory when `setup.backend.remat` is set."""
+        return False
+
     def module(self, setup: Setup) -> nn.Module:
         """The network."""
         raise NotImplementedError
@@ -76,11 +81,16 @@ class TrunkFamily(Family):
         """Whether a fake's embedding depends on the reals beside it. G's update then shows D reals too."""
         return False
 
+    @property
+    def mixes_images(self) -> bool:
+        """Whether an embedding depends on any other image of the batch, as under batch norm."""
+        return self.couples_batch
+
     def head_style(self, backend: Backend) -> LayerStyle:
         """For the layers of the head and of the classifier."""
         return LayerStyle("none", "glorot", backend).float32()
 
-    def freeze(self, params: dict[str, Any], blocks: int) -> dict[str, Any]:
+    def freeze(self, params: dict[str, Any], blocks: int, setup: Setup) -> dict[str, Any]:
         """`params`, with no gradient through those of the first `blocks` blocks."""
         raise UserError(f"discriminator.architecture={self.name} has no blocks, so it takes no frozen_blocks.")
 

@@ -18,6 +18,8 @@ from circlegan_jax.support.schema import NonNegativeInt
 class ResNetGeneratorSpec(GeneratorSpec, name="resnet"):
     """A dense layer, then a residual block for each doubling."""
 
+    recomputes = True
+
     def module(self, setup: Setup) -> nn.Module:
         return ResNetGenerator(self, setup)
 
@@ -29,6 +31,7 @@ class ResNetTrunkSpec(TrunkSpec, name="resnet"):
     flat_blocks: NonNegativeInt = 1
     hidden_width: Literal["output", "input"] = "output"  # of a block's first conv
     identity_skip: bool = False  # no 1x1 conv where a block keeps its shape
+    recomputes = True
 
     @property
     def halvings(self) -> int:

@@ -25,6 +25,10 @@ class StackSpec:
     attention: tuple[PositiveInt, ...] = ()  # the resolutions that get a layer
     attention_kind: AttentionKind = "pooled"
 
+    @property
+    def recomputes(self) -> bool:
+        return bool(self.attention)
+
     def style(self, backend: Backend) -> LayerStyle:
         return LayerStyle(self.kernel_norm, self.init, backend)
 
@@ -93,6 +97,13 @@ class TrunkSpec(StackSpec, TrunkFamily):
     def couples_batch(self) -> bool:
         return self.norm == "batch" and self.joint_batch
 
+    @property
+    def mixes_images(self) -> bool:
+        return self.norm == "batch"
+
+    def resolution_after(self, blocks: int, size: int) -> int:
+        return size >> min(blocks, self.halvings)
+
     def head_style(self, backend: Backend) -> LayerStyle:
         return self.style(backend).linear().float32()
 
@@ -102,11 +113,13 @@ class TrunkSpec(StackSpec, TrunkFamily):
         spec.check_sizes("discriminator", setup.image_size, spec.halvings, resolutions)
         return spec
 
-    def freeze(self, params: dict[str, Any], blocks: int) -> dict[str, Any]:
+    def freeze(self, params: dict[str, Any], blocks: int, setup: Setup) -> dict[str, Any]:
         if blocks > len(self.widths):
             raise UserError(f"discriminator.frozen_blocks is {blocks}, but D has {len(self.widths)} blocks.")
 
         def frozen(name: str) -> bool:
+            if attention := re.fullmatch(r"attention(\d+)", name):  # It belongs to the block that it follows.
+                return int(attention[1]) >= self.resolution_after(blocks, setup.image_size)
             block = re.match(r"(?:block|norm)(\d+)", name)
             return block is not None and int(block[1]) < blocks
 

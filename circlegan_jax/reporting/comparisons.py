@@ -15,7 +15,7 @@ from circlegan_jax.evaluation.scoring import chosen_settings
 from circlegan_jax.models import grids
 from circlegan_jax.models.sampling import Model
 from circlegan_jax.reporting import plots
-from circlegan_jax.support import files
+from circlegan_jax.support import files, outputs
 from circlegan_jax.support.errors import UserError
 
 
@@ -30,8 +30,10 @@ def save_nearest(
     reference: str | None = None,
     split: str | None = None,
     data_dir: str | None = None,
+    overwrite: bool = False,
 ) -> None:
     """Writes `num` samples, each beside the training images that are nearest to it by pixels, as a check on copying."""
+    outputs.check_out(out, "picture", overwrite, [model.config["data"]["source"], reference])
     grids.picture_format(out)
     grids.check_count(num * (neighbours + 1))
     real, images = Reference.of(model, reference, split, data_dir).dataset, model.sample(num, classes, seed, truncation)
@@ -53,8 +55,10 @@ def save_tsne(
     data_dir: str | None = None,
     classifier_steps: int | None = None,
     classifier_depth: int | None = None,
+    overwrite: bool = False,
 ) -> None:
     """Writes a t-SNE plot of `num` real and `num` generated images of each class (the first five by default)."""
+    outputs.check_out(out, "picture", overwrite, [model.config["data"]["source"], reference])
     grids.picture_format(out)
     if not model.class_names:
         raise UserError("This figure compares classes, and this model is unconditional.")

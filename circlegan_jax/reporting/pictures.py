@@ -1,7 +1,8 @@
 """Writes a model's samples, and the figures that are drawn from them.
 
 In all of these, `classes` has names or indices, which are taken in turn (all by default). `seed` picks the latents, and
-`truncation` keeps them within plus or minus that value.
+`truncation` keeps them within plus or minus that value. `out` replaces only an earlier output of the same kind,
+unless `overwrite` is set, and never the run's data.
 """
 
 import os
@@ -15,7 +16,7 @@ from circlegan_jax.data.classes import Classes
 from circlegan_jax.models import grids
 from circlegan_jax.models.sampling import Model
 from circlegan_jax.reporting import attention
-from circlegan_jax.support import files
+from circlegan_jax.support import files, outputs
 from circlegan_jax.support.console import progress
 from circlegan_jax.support.errors import UserError
 
@@ -28,8 +29,15 @@ def save_samples(
     seed: int = 0,
     truncation: float | None = None,
     batch_size: int = 256,
+    overwrite: bool = False,
 ) -> None:
     """Writes `num` samples to a grid (.png, .jpg, .webp), to an .npz, or else to a folder of PNGs by class."""
+    outputs.check_out(
+        out,
+        "arrays" if files.resolve(out).suffix.lower() == ".npz" else "picture",
+        overwrite,
+        [model.config["data"]["source"]],
+    )
     path, dataset = files.resolve(out), model.as_dataset(num, classes, seed, truncation)
     chunks = progress(dataset.chunks(batch_size), "Sampling", total=-(-num // batch_size), unit="batch", delay=1)
     if path.suffix.lower() == ".npz":
@@ -52,11 +60,13 @@ def save_interpolation(
     truncation: float | None = None,
     between: Literal["latents", "classes", "both"] = "latents",
     frames: int | None = None,
+    overwrite: bool = False,
 ) -> None:
     """Writes `num` paths, with `frames` images from one stop to the next.
 
     A .png or .jpg has a strip for each path. A .gif or .webp is an animation that goes round four stops.
     """
+    outputs.check_out(out, "picture", overwrite, [model.config["data"]["source"]])
     animated = files.resolve(out).suffix.lower() in grids.ANIMATIONS
     frames, stops = frames or (24 if animated else 10), np.array([0, 1, 2, 3, 0] if animated else [0, 1])
     grids.check_count(num * frames)
@@ -86,8 +96,10 @@ def save_attention(
     truncation: float | None = None,
     points: Sequence[attention.Point] | None = None,
     resolution: int | None = None,
+    overwrite: bool = False,
 ) -> None:
     """Writes where G's attention looks from each (across, down) point, in its last layer or that of `resolution`."""
+    outputs.check_out(out, "picture", overwrite, [model.config["data"]["source"]])
     points = points or attention.DEFAULT_POINTS
     grids.check_count(num * (len(points) + 1))
     z, labels = model.latents(num, seed, truncation), model.labels(num, classes)

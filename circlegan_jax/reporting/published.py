@@ -36,6 +36,8 @@ def published_scores(config: dict[str, Any], data: dict[str, Any], protocol: dic
         if ours != theirs or set(changed_fields(paper.fitted(paper.data.num_classes).to_dict(), config)) - {"seed"}:
             continue
         sampling = protocol["images"], protocol["weights"], protocol["truncation"]
+        if protocol.get("class_shares", "equal") != "equal":
+            return {}
         if sampling != (50_000, paper.evaluation.weights, None):
             return {}
         full_schedule = protocol.get("classifier_recipe") == vars(PUBLISHED_RECIPE) and paper.data.image_size == 32

@@ -11,6 +11,7 @@ import numpy as np
 from flax import traverse_util
 from PIL import Image
 
+from circlegan_jax.config.privacy import last_name, without_private_paths
 from circlegan_jax.data.classes import readable
 from circlegan_jax.reporting import attention, plots
 from circlegan_jax.reporting.published import published_scores
@@ -26,12 +27,13 @@ def write_report(workdir: files.PathLike) -> str:
     run = Workdir.at(workdir)
     config, data, rows, counts = run.config(), run.data(), run.metrics(), run.histograms()
     names = [name if readable(name) == name else f"{readable(name)} ({name})" for name in data["class_names"]]
+    shown = without_private_paths(config)
     latitudes = [np.array(counts[name]) for name in ("latitudes_real", "latitudes_fake") if name in counts]
     templates = jinja2.Environment(loader=jinja2.PackageLoader(__package__, ""), autoescape=True, trim_blocks=True)
     templates.filters["embedded"] = _data_url
     page = templates.get_template("report.html").render(
         title=run.path.name,
-        config=config,
+        config=shown,
         data=data,
         progress=_progress(config, rows),
         frames=_frames(run),
@@ -41,7 +43,7 @@ def write_report(workdir: files.PathLike) -> str:
         attention=config["generator"].get("attention") and run.kept_steps() and _attention(run),
         curves=rows and plots.curves(rows),
         classes=list(zip(range(len(names)), names, data["class_counts"], strict=True)),
-        fields=traverse_util.flatten_dict(config, sep=".").items(),
+        fields=traverse_util.flatten_dict(shown, sep=".").items(),
     )
     files.write_bytes(run.report, page.encode(errors="replace"))
     return str(run.report)
@@ -75,8 +77,19 @@ def _scores(run: Workdir, config: dict[str, Any], data: dict[str, Any]) -> Itera
         published = published_scores(config, data, protocol)
         how = f"{protocol['images']:,} samples, {protocol['weights']} weights"
         how += f", truncation {protocol['truncation']}" if protocol["truncation"] else ""
+        how += f", {protocol.get('class_shares', 'equal')} class shares" if data["class_names"] else ""
+        if recipe := protocol.get("classifier_recipe") or protocol.get("extractor_recipe"):
+            how += f", a ResNet-{recipe['depth']} of {recipe['steps']:,} steps"
         for name, value in record.items():
-            yield f"{protocol['step']:,}", name, f"{value:.4g}", published.get(name, ""), how
+            yield f"{protocol['step']:,}", name, f"{value:.4g}", published.get(name, ""), how, _against(protocol, data)
+
+
+def _against(protocol: dict[str, Any], data: dict[str, Any]) -> str:
+    if "reference" not in protocol:
+        return "nothing"
+    whose = "the training data" if protocol["reference_digest"] == data["digest"] else "not the training data"
+    place = " ".join(filter(None, (last_name(protocol["reference"]), protocol["split"])))
+    return f"{protocol['reference_images']:,} images of {place}: {whose}"
 
 
 def _attention(run: Workdir) -> Image.Image | None:

@@ -1,12 +1,13 @@
 """Finds and reads Orbax checkpoints. Each `checkpoints/STEP` is enough by itself to sample from or to resume.
 
-meta/metadata   JSON: the format version, the config, the data's identity and class names
+meta/metadata   JSON: the format version, the config, the data's identity and class names, and checksums
 arrays/         "state", the training state; "standing", the raw and averaged weights' variables for sampling
 """
 
 import contextlib
 import dataclasses
 import functools
+import shlex
 from collections.abc import Iterator
 from typing import Any
 
@@ -14,12 +15,15 @@ import jax
 import numpy as np
 import orbax.checkpoint as ocp
 from etils import epath
+from flax import traverse_util
+from jax.experimental import multihost_utils
 
 from circlegan_jax.models.sampling import Model
 from circlegan_jax.runs.migrations import migrated
 from circlegan_jax.runs.workdir import Workdir
 from circlegan_jax.support import files
-from circlegan_jax.support.errors import UserError, first_line, listing
+from circlegan_jax.support.errors import Damaged, UserError, first_line, listing
+from circlegan_jax.support.hashing import checksum_of, checksum_of_json
 
 
 @dataclasses.dataclass(frozen=True)
@@ -48,6 +52,9 @@ class Checkpoint:
     def meta(self) -> dict[str, Any]:
         with self._reading():
             meta = files.read_json(self.path / "meta" / "metadata")
+            checked = meta.get("format_version") == 2 or "checksum" in meta
+            if checked and meta.pop("checksum") != checksum_of_json(meta):
+                raise Damaged("its description has changed since it was saved")
         return migrated(meta, self.path)
 
     @property
@@ -89,16 +96,42 @@ class Checkpoint:
         return ocp.PyTreeCheckpointHandler().metadata(self.path / "arrays").tree
 
     def _restore(self, target: Any, restore_args: Any) -> Any:
+        expected = self.meta["checksums"]
         with self._reading():
             args = ocp.args.PyTreeRestore(target, restore_args, partial_restore=True)
-            return ocp.PyTreeCheckpointHandler().restore(self.path / "arrays", args=args)
+            restored = ocp.PyTreeCheckpointHandler().restore(self.path / "arrays", args=args)
+            found = checksums_of(restored) if expected else {}
+            if changed := [name for name, checksum in found.items() if expected.get(name) != checksum]:
+                raise Damaged(f"{changed[0]} has changed since it was saved")
+            return restored
 
     @contextlib.contextmanager
     def _reading(self) -> Iterator[None]:
         try:
             yield
         except Exception as error:  # Orbax and TensorStore raise many kinds.
+            if "RESOURCE_EXHAUSTED" in str(error):  # The device is at fault, not the files.
+                raise
             raise UserError(
-                f"The checkpoint {self.path} will not load: {first_line(error)}\nNothing was changed. "
-                "Restore it from a copy, or move it out of the folder to fall back on the one before."
+                f"The checkpoint {self.path} will not load: {first_line(error)}\n"
+                f"Nothing was changed. Restore it from a copy{self._way_back()}"
             ) from error
+
+    def _way_back(self) -> str:
+        steps = run.kept_steps() if (run := Workdir.of_checkpoint(self.path)) else []
+        if len(steps) < 2 or str(steps[-1]) != self.path.name:
+            return "."
+        move = ["gcloud", "storage", "mv"] if files.in_bucket(self.path) else ["mv"]
+        command = shlex.join([*move, str(self.path), f"{self.path}.damaged"])
+        return f", or to go on from step {steps[-2]}, run this and then your command again:\n  {command}"
+
+
+def checksums_of(tree: dict[str, Any]) -> dict[str, int]:
+    """Of each array, by its path. Every process must call it, since an array may lie on several."""
+
+    def on_host(array: Any) -> np.ndarray:
+        spread = isinstance(array, jax.Array) and not (array.is_fully_addressable or array.is_fully_replicated)
+        return multihost_utils.process_allgather(array, tiled=True) if spread else np.asarray(array)
+
+    arrays = sorted(traverse_util.flatten_dict(tree, sep="/").items())
+    return {name: checksum_of(on_host(array)) for name, array in arrays if array is not None}

@@ -32,8 +32,6 @@ class Logs:
             self.resources.enter_context(tempfile.TemporaryDirectory()) if self.uploads else workdir.path
         )
         self._rewrite(row for row in workdir.metrics() if row["step"] <= step)
-        for later in (path for at, path in workdir.grids().items() if at > step):
-            later.unlink()
         events = SummaryWriter(str(self.folder), purge_step=step + 1, flush_secs=10, filename_suffix=f".{os.getpid()}")
         self.events = self.resources.enter_context(events)
 

@@ -9,12 +9,20 @@ Meta = dict[str, Any]
 
 
 def _from_version_1(meta: Meta) -> Meta:
-    """Version 1 gave every trunk the ResNet's fields, and had no regularisers, schedules or origin."""
-    d = meta["config"]["discriminator"]
+    """Version 1 had no checksums, gave every trunk the ResNet's fields, and ignored a split that the data lacked."""
+    config, data = meta["config"], meta["config"]["data"]
+    d = config["discriminator"]
     foreign = () if d["architecture"] == "resnet" else ("flat_blocks", "hidden_width", "identity_skip")
-    d = {name: value for name, value in d.items() if name not in foreign}
-    added = {"regularisers": {}, "schedules": {}, "origin": {"config": "", "overrides": [], "code": []}}
-    return meta | {"config": meta["config"] | {"discriminator": d} | added}
+    from_a_paper = config["evaluation"]["weights"] == "raw" or data["source"] == "tfds:imagenet2012"
+    changed = {
+        "data": data | {"split": meta["data"]["split"] or "train"},
+        "discriminator": {name: value for name, value in d.items() if name not in foreign},
+        "evaluation": config["evaluation"] | {"class_shares": "equal" if from_a_paper else "reference"},
+        "regularisers": {},
+        "schedules": {},
+        "origin": {"config": "", "overrides": [], "code": []},
+    }
+    return meta | {"config": config | changed, "checksums": {}}
 
 
 # Each takes one version to the next.

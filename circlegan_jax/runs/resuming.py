@@ -1,5 +1,6 @@
 """Which changes a saved run can go on under."""
 
+import dataclasses
 import fnmatch
 from typing import Any
 
@@ -9,6 +10,7 @@ from circlegan_jax.config import load_settings
 from circlegan_jax.config.settings import Settings
 from circlegan_jax.data.dataset import Dataset
 from circlegan_jax.runs.checkpoints import Checkpoint
+from circlegan_jax.support import files
 from circlegan_jax.support.errors import UserError, listing
 
 # These change nothing that a run learns. The data is compared by its content, not by the fields that say where it is.
@@ -30,22 +32,33 @@ def with_stored_defaults(asked: Settings, stored: dict[str, Any]) -> tuple[Setti
 
     A field that the user has not set keeps the run's own value, whatever its shipped config now says.
     """
-    run = Settings.from_dict(stored)
+    run, told = Settings.from_dict(stored), told_fields(asked)
     own, given, name = _fields(run), _fields(asked), asked.origin.config
+    for field in ("branch_from", "finetune_from"):
+        if given[field] and not (own[field] and files.resolve(given[field]) == files.resolve(own[field])):
+            raise UserError(f"{field} cannot take effect, since this workdir already holds a run. Use a new --workdir.")
     same_method = all(own[field] == given[field] for field in ("head.name", "loss.name"))
-    if not name or not (name == run.origin.config if run.origin.config else same_method):
-        return asked, {}
-    shipped = _fields(load_settings(name))
-    told = {
-        field: value
-        for field, value in given.items()
-        if value != shipped.get(field) or among(field, (*asked.origin.overrides, "origin.*"))
-    }
-    if any(told.get(field, own[field]) != own[field] for field in ("head.name", "loss.name")):
-        return asked, {}
+    same_origin = bool(name) and (name == run.origin.config if run.origin.config else same_method)
+    if not same_origin or any(told.get(field, own[field]) != own[field] for field in ("head.name", "loss.name")):
+        # Whatever the config, retention shrinks only when that is asked for.
+        kept = {
+            field: own[field]
+            for field in ("keep_last", "keep_older")
+            if field not in told and own[field] > given[field]
+        }
+        return dataclasses.replace(asked, **kept), kept
     merged = Settings.from_dict(traverse_util.unflatten_dict(own | told, sep="."))
     differing = (field for field in own if field not in told and own[field] != given.get(field))
     return merged, {field: own[field] for field in differing if not among(field, FITTED)}
+
+
+def told_fields(settings: Settings) -> dict[str, Any]:
+    """Those that the user has set: by name, or to something other than what the shipped config says."""
+    shipped = _fields(load_settings(settings.origin.config) if settings.origin.config else Settings())
+    named = (*settings.origin.overrides, "origin.*")
+    return {
+        field: value for field, value in _fields(settings).items() if value != shipped.get(field) or among(field, named)
+    }
 
 
 def _fields(settings: Settings) -> dict[str, Any]:
@@ -96,7 +109,8 @@ def _data_differences(saved: dict[str, Any], found: dict[str, Any]) -> list[str]
     if saved["class_names"] != found["class_names"]:
         was, now = saved["class_names"], found["class_names"]
         gone, new = [name for name in was if name not in now], [name for name in now if name not in was]
-        return [f"class names: were {listing(gone or was) or 'none'}; now {listing(new or now) or 'none'}"]
+        changes = [f"{title} {listing(names)}" for title, names in (("lost", gone), ("gained", new)) if names]
+        return [f"class names: {'; '.join(changes) or 'in another order'}"]
     if saved["size"] != found["size"]:
         return [f"data: had {saved['size']:,} images, now {found['size']:,}"]
     if saved["detail"] != found["detail"]:

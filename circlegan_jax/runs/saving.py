@@ -1,14 +1,19 @@
 """Writes checkpoints, and chooses which to keep."""
 
 import contextlib
+import errno
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+import jax
 import orbax.checkpoint as ocp
 
+from circlegan_jax.runs.checkpoints import checksums_of
 from circlegan_jax.runs.migrations import FORMAT_VERSION
 from circlegan_jax.runs.workdir import Workdir
+from circlegan_jax.support import files
 from circlegan_jax.support.errors import Passing, first_line
+from circlegan_jax.support.hashing import checksum_of_json
 
 
 def steps_to_keep(steps: Sequence[int], last: int, older: int) -> set[int]:
@@ -26,7 +31,7 @@ class CheckpointWriter:
 
     def __init__(self, workdir: Workdir, keep_last: int, keep_older: int) -> None:
         self.workdir, self.keep_last, self.keep_older = workdir, keep_last, keep_older
-        self.best_step = workdir.best().get("step")
+        self.best_steps = {best["step"] for best in workdir.bests()}
         options = ocp.CheckpointManagerOptions(preservation_policy=self, cleanup_tmp_directories=True)  # type: ignore[arg-type]
         self.manager = ocp.CheckpointManager(workdir.checkpoints, options=options)
 
@@ -34,12 +39,15 @@ class CheckpointWriter:
         """Orbax's preservation policy."""
         steps = [checkpoint.step for checkpoint in checkpoints]
         kept = steps_to_keep(steps, self.keep_last, self.keep_older) if steps else set()
-        return [step in kept or step == self.best_step for step in steps]
+        return [step in kept or step in self.best_steps for step in steps]
 
     def save(self, state: dict[str, Any], standing: dict[str, Any], meta: dict[str, Any]) -> None:
         arrays = {"state": state, "standing": standing}
-        meta = {"format_version": FORMAT_VERSION, **meta}
+        meta = {"format_version": FORMAT_VERSION, **meta, "checksums": checksums_of(arrays)}
+        meta["checksum"] = checksum_of_json(meta)
         with self._reporting():
+            if (size := sum(leaf.nbytes for leaf in jax.tree.leaves(arrays))) > files.room(self.workdir.path):
+                raise OSError(errno.ENOSPC, f"No space left for its {size / 1e6:,.1f} MB")
             args = ocp.args.Composite(arrays=ocp.args.PyTreeSave(arrays), meta=ocp.args.JsonSave(meta))
             self.manager.save(meta["step"], args=args, force=True)
 

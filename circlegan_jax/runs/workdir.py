@@ -3,8 +3,11 @@
 import contextlib
 import dataclasses
 import glob
+import itertools
 import json
 import pathlib
+import re
+import uuid
 from collections.abc import Iterator
 from typing import Any
 
@@ -15,7 +18,7 @@ from filelock import FileLock, Timeout
 from circlegan_jax.data.tfds_opening import Job
 from circlegan_jax.support import files
 from circlegan_jax.support.config_files import split_argument
-from circlegan_jax.support.errors import UserError
+from circlegan_jax.support.errors import Damaged, UserError, listing
 from circlegan_jax.support.hashing import digest_of
 
 CONFIG, METRICS, CHECKPOINTS = "config.json", "metrics.jsonl", "checkpoints"
@@ -44,8 +47,10 @@ class Workdir:
         """Keeps a second run out. The system frees the lock when its holder dies. A bucket has no locks."""
         if glob.escape(str(self)) != str(self):
             raise UserError(f"Orbax cannot save under a path with [, * or ?, such as {self}. Choose another --workdir.")
-        if (self.path / CONFIG).exists() and "discriminator" not in self.config():
-            raise UserError(f"{self.path / CONFIG} belongs to something else. Choose another --workdir.")
+        if jax.process_index() == 0 and (foreign := self._foreign_files()):
+            raise UserError(
+                f"{self} is not a run, and holds other things ({listing(foreign, 3)}). Choose another --workdir."
+            )
         with contextlib.ExitStack() as stack:
             if jax.process_index() == 0 and not files.in_bucket(self.path):
                 self.path.mkdir(parents=True, exist_ok=True)
@@ -55,13 +60,50 @@ class Workdir:
                     raise UserError(f"Another run is using {self}. Stop it, or choose another --workdir.") from None
             yield
 
+    def _foreign_files(self) -> list[str]:
+        """Empty for a run, and for a folder that has only what a run makes before it describes itself."""
+        if (self.path / CONFIG).exists():
+            with contextlib.suppress(Damaged):
+                config = self.config()
+                return [] if isinstance(config, dict) and {"discriminator", "keep_older"} <= set(config) else [CONFIG]
+        if any((self.checkpoint(step) / "meta" / "metadata").exists() for step in self.kept_steps()):
+            return []
+        present = [path for path in files.children(self.path) if not path.name.startswith(".")]
+        ours = ["lost+found", "converted", *([] if files.children(self.checkpoints) else [CHECKPOINTS])]
+        return [path.name for path in present if path.name not in ours]
+
+    def take_lease(self) -> str:
+        """For a bucket, which has no locks. The newest job takes the run, as it must after a preemption."""
+        files.write_bytes(self.path / ".lease", (token := uuid.uuid4().hex).encode())
+        return token
+
+    def holds_lease(self, token: str) -> bool:
+        return (self.path / ".lease").read_text() == token
+
+    def set_aside_after(self, step: int) -> None:
+        """Moves what belongs to later steps, which are about to be done again, into `earlier/`."""
+        paths = [path for at, path in self.grids().items() if at > step]
+        scores = self._files_in("scores", ".json")
+        paths += [path for path in scores if re.fullmatch(r"\d{7,}-\w{8}", path.stem) and int(path.stem[:-9]) > step]
+        if step == 0:
+            named = [self.path / name for name in (METRICS, "best.json", "histograms.json", self.report.name)]
+            paths += [path for path in named if path.exists() and path.stat().length]
+            paths += [path for path in files.children(self.path) if paths and path.name.startswith("events.out.")]
+            paths += [self.path / name for name in (CONFIG, "data.json") if paths and (self.path / name).exists()]
+        taken = {path.name for path in files.children(self.path / "earlier")}
+        folder = self.path / "earlier" / next(str(n) for n in itertools.count(1) if str(n) not in taken)
+        for path in paths:
+            files.write_bytes(folder / str(path).removeprefix(f"{self}/"), path.read_bytes())
+            if path.name != CONFIG:  # It marks the folder as a run, until the new one takes its place.
+                path.unlink()
+
     def job(self, count: int = 0, may_write: bool = True) -> Job:
         """This process, and where it shares converted data with the others. `count` plans for another job's size."""
         return Job(self.path / "converted", jax.process_index(), count or jax.process_count(), may_write)
 
     def describe(self, config: dict[str, Any], data: dict[str, Any]) -> None:
-        files.write_json(self.path / "data.json", data)
         files.write_json(self.path / CONFIG, config)
+        files.write_json(self.path / "data.json", data)
 
     def config(self) -> dict[str, Any]:
         if not (self.path / CONFIG).exists():
@@ -86,11 +128,15 @@ class Workdir:
 
     def best(self) -> dict[str, Any]:
         """The best step that training has scored, if its checkpoint is still there."""
-        best = self._read("best.json")
-        return best if best and best["step"] in self.kept_steps() else {}
+        return next(iter(self.bests()), {})
 
-    def write_best(self, best: dict[str, Any]) -> None:
-        files.write_json(self.path / "best.json", best)
+    def bests(self) -> list[dict[str, Any]]:
+        """The best under each protocol that training has scored by. The first is that of `best`."""
+        first, kept = self._read("best.json"), self.kept_steps()
+        return [best for best in ([first, *first.pop("others", [])] if first else []) if best["step"] in kept]
+
+    def write_bests(self, bests: list[dict[str, Any]]) -> None:
+        files.write_json(self.path / "best.json", bests[0] | {"others": bests[1:]})
 
     def metrics(self) -> list[dict[str, Any]]:
         """The logged rows, without a last one that is still being written or was cut off."""
@@ -104,16 +150,18 @@ class Workdir:
         return self.path / "samples" / f"{step:07d}.png"
 
     def grids(self) -> dict[int, epath.Path]:
-        return {int(path.stem): path for path in self._files_in("samples", ".png") if path.stem.isdecimal()}
+        return {
+            int(path.stem): path for path in self._files_in("samples", ".png") if re.fullmatch(r"\d{7,}", path.stem)
+        }
 
     def scores(self) -> list[dict[str, Any]]:
         """The latest step first."""
         return [files.read_json(path) for path in self._files_in("scores", ".json")[::-1]]
 
     def write_scores(self, record: dict[str, Any]) -> None:
-        """Keeps a scoring for the report. Doing the same one again replaces it."""
-        protocol, names = record["protocol"], ("weights", "images", "seed", "truncation", "reference_digest")
-        kind = digest_of(sorted(record), *map(protocol.get, names))
+        """Keeps a scoring for the report. Only one under the very same protocol replaces it."""
+        protocol, results = record["protocol"], ("is_std", "kid_std", "class_fids", "gan_train_of_real_images")
+        kind = digest_of(sorted(record), sorted(item for item in protocol.items() if item[0] not in results))
         files.write_json(self.path / "scores" / f"{protocol['step']:07d}-{kind[:8]}.json", record)
 
     def histograms(self) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """Messages and progress bars. Of several processes, only the first shows those about shared work."""
 
+import contextlib
 import pathlib
 import shlex
 import shutil
@@ -27,16 +28,37 @@ def program() -> str:
     return shlex.join([sys.executable, "-m", "circlegan_jax"])
 
 
+class _Unfailing:
+    """A stream for messages. A closed terminal or pipe, or a letter that it lacks, must never stop the work."""
+
+    def __init__(self, stream: Any) -> None:
+        self.stream = stream
+
+    def write(self, text: str) -> None:
+        encoding = self.stream.encoding or "utf-8"
+        with contextlib.suppress(OSError):
+            self.stream.write(text.encode(encoding, "backslashreplace").decode(encoding))
+            self.stream.flush()
+
+    def flush(self) -> None:
+        pass
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.stream, name)
+
+    def __eq__(self, other: object) -> bool:  # tqdm clears its bars only around writes to the standard streams.
+        return self.stream == getattr(other, "stream", other)
+
+
 def say(message: str) -> None:
     if _is_first_process():
-        tqdm.write(message)
-        sys.stdout.flush()
+        tqdm.write(message, _Unfailing(sys.stdout))
 
 
 def own_progress(items: Iterable[Any] | None, title: str, **options: Any) -> tqdm:
     """Of work that this process does alone."""
     interval = 0.2 if sys.stderr.isatty() else 20  # A log file keeps every redraw.
-    return tqdm(items, title, mininterval=interval, dynamic_ncols=True, **options)
+    return tqdm(items, title, file=_Unfailing(sys.stderr), mininterval=interval, dynamic_ncols=True, **options)
 
 
 def progress(items: Iterable[Any] | None, title: str, **options: Any) -> tqdm:

@@ -14,6 +14,10 @@ class Diverged(UserError):
     """Training turned non-finite."""
 
 
+class Damaged(UserError):
+    """A file that we wrote no longer holds what we wrote."""
+
+
 class Passing(UserError):
     """A failure that the same command may not meet again, such as a save that timed out."""
 

@@ -14,7 +14,7 @@ from typing import Any
 
 from etils import epath
 
-from circlegan_jax.support.errors import UserError
+from circlegan_jax.support.errors import Damaged, UserError
 
 PathLike = str | os.PathLike[str]
 
@@ -67,9 +67,9 @@ def room(folder: PathLike) -> float:
 def check_room(folder: PathLike, needed: int, what: str) -> None:
     if needed > (free := room(folder)):
         raise UserError(
-            f"{what} need {needed / 1e9:.1f} GB, and the disk of {folder} has {free / 1e9:.1f} GB free. Free some, or "
-            "use a larger disk. CIRCLEGAN_CACHE moves the cache, --workdir moves a job's shared data, and "
-            "`circlegan prepare --out=DIR` writes anywhere."
+            f"{what} need {needed / 1e6:,.1f} MB, and the disk of {folder} has {free / 1e6:,.1f} MB free. "
+            "Free some, or use a larger disk. CIRCLEGAN_CACHE moves the cache, --workdir moves a job's shared data, "
+            "and `circlegan prepare --out=DIR` writes anywhere."
         )
 
 
@@ -77,7 +77,12 @@ def cache_dir(kind: str) -> pathlib.Path:
     """A folder for things that can be made again: compiled steps, decoded images, weights and statistics."""
     default = pathlib.Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "circlegan"
     folder = pathlib.Path(os.environ.get("CIRCLEGAN_CACHE") or default).expanduser().resolve() / kind
-    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise UserError(
+            f"The cache cannot be made at {folder}: {error.strerror}. Set CIRCLEGAN_CACHE to another folder."
+        ) from error
     return folder
 
 
@@ -116,6 +121,25 @@ def replacing(path: PathLike, sole_writer: bool = False) -> Iterator[Any]:
         draft.unlink(missing_ok=True)
 
 
+@contextlib.contextmanager
+def new_folder(folder: epath.Path) -> Iterator[epath.Path]:
+    """A folder to fill, which takes the place of an empty or absent one only if the block ends well.
+
+    A bucket has no folders to rename, so there the files go straight to their places.
+    """
+    require_empty(folder)
+    if in_bucket(folder):
+        yield folder
+        return
+    draft = pathlib.Path(folder).with_name(f".{uuid.uuid4().hex}.partial")
+    draft.mkdir(parents=True)
+    try:
+        yield epath.Path(draft)
+        draft.rename(folder)
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
+
+
 def is_draft(path: pathlib.PurePath) -> bool:
     """Whether it is what `replacing` leaves when its process is killed."""
     return bool(re.fullmatch(r"\.[0-9a-f]{32}\.partial", path.name))
@@ -134,7 +158,7 @@ def read_json(path: PathLike) -> Any:
     try:
         return json.loads(epath.Path(path).read_bytes())
     except ValueError as error:
-        raise UserError(f"{path} is damaged: {error}.") from error
+        raise Damaged(f"{path} is damaged: {error}.") from error
 
 
 def check_version(record: Any, known: int, path: PathLike) -> None:

@@ -2,16 +2,19 @@
 
 import contextlib
 import ctypes
+import glob
 import importlib.util
 import os
 import platform
+import re
+import warnings
 from collections.abc import Iterator
 from typing import Any
 
 import jax
 from jax.experimental.compilation_cache import compilation_cache
 
-from circlegan_jax.support import distributed, files
+from circlegan_jax.support import distributed, files, trimming
 from circlegan_jax.support.errors import UserError
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
@@ -49,16 +52,30 @@ def cached_compiling() -> Iterator[None]:
     Several processes get no cache. Only the first writes one, so on a second start it alone would skip compiling,
     and the others would wait a day for its share of the GPU autotuning.
     """
-    several = jax.distributed.is_initialized() and jax.process_count() > 1
-    if several or jax.config.jax_compilation_cache_dir:  # type: ignore[attr-defined]
+    several, folder = jax.distributed.is_initialized() and jax.process_count() > 1, None
+    if not several and not jax.config.jax_compilation_cache_dir:  # type: ignore[attr-defined]
+        with contextlib.suppress(UserError):  # A read-only home costs only the time to compile.
+            folder = files.cache_dir("xla")
+    if folder is None or not os.access(folder, os.W_OK):
         yield
         return
-    ours = {"jax_compilation_cache_dir": str(files.cache_dir("xla")), "jax_persistent_cache_min_compile_time_secs": 0.2}
-    theirs = {name: getattr(jax.config, name) for name in ours}
+    ours = {"jax_compilation_cache_dir": str(folder), "jax_persistent_cache_min_compile_time_secs": 0.2}
+    theirs, show = {name: getattr(jax.config, name) for name in ours}, warnings.showwarning
+
+    def mend_or_show(message: Warning | str, *details: Any, **more: Any) -> None:
+        """JAX warns of an entry that it cannot read, and compiles again, but would never replace the entry."""
+        if not (damaged := re.match(r"Error reading persistent compilation cache entry for '(.+?)'", str(message))):
+            return show(message, *details, **more)
+        for entry in folder.glob(f"{glob.escape(damaged[1])}-*-cache"):
+            entry.unlink(missing_ok=True)
+
+    trimming.trim("xla")
     try:
         _set_cache(ours)
+        warnings.showwarning = mend_or_show
         yield
     finally:
+        warnings.showwarning = show
         _set_cache(theirs)
 
 

@@ -6,6 +6,7 @@ trained with it before, or names it on the command line.
 
 import importlib
 import pathlib
+import re
 import sys
 import traceback
 import types
@@ -47,13 +48,18 @@ def source_of(cls: type) -> str:
     return "" if module.partition(".")[0] in ("circlegan_jax", "__main__") else module
 
 
+def without_folder(source: str) -> str:
+    """A form to hand on, by which this user's machine can still find the file."""
+    return f"{pathlib.PurePath(source).name}#{_mark(source).name}" if "/" in source else source
+
+
 def trust(sources: Iterable[str]) -> None:
     for source in sources:
-        _mark(source).touch()
+        _mark(source).write_text(source)
 
 
 def import_trusted(sources: Iterable[str]) -> None:
-    for source in filter(lambda source: _mark(source).exists(), sources):
+    for source in (mark.read_text() for mark in map(_mark, sources) if mark.exists()):
         try:
             run_file(source) if "/" in source else importlib.import_module(source)
         except (FileNotFoundError, ModuleNotFoundError):
@@ -61,4 +67,5 @@ def import_trusted(sources: Iterable[str]) -> None:
 
 
 def _mark(source: str) -> pathlib.Path:
-    return files.cache_dir("code") / digest_of(source)
+    handed_on = re.fullmatch(r"[^/]*#([0-9a-f]{16})", source)
+    return files.cache_dir("code") / (handed_on[1] if handed_on else digest_of(source)[:16])

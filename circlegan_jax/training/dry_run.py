@@ -70,6 +70,7 @@ def prepared_for(settings: Settings, target: Accelerators | None) -> tuple[GAN, 
     if settings.finetune_from:
         settings = inherit_networks(settings, load(settings.finetune_from).config)
     settings = settings.fitted(settings.data.num_classes)
+    settings.check_sound()
     check_batch(settings, target.count if target else jax.device_count())
     backend = (target.backend if target else Backend.detect)(settings.precision, settings.remat)
     return GAN(settings, backend), meshes.make_mesh(target.devices() if target else None)

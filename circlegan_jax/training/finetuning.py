@@ -9,6 +9,7 @@ from flax import traverse_util
 
 from circlegan_jax.config.sections import DiscriminatorSettings, GeneratorSettings
 from circlegan_jax.config.settings import Settings
+from circlegan_jax.runs.resuming import told_fields
 from circlegan_jax.support import mesh as meshes
 from circlegan_jax.support.console import say
 from circlegan_jax.support.errors import UserError, listing
@@ -24,6 +25,11 @@ def inherit_networks(settings: Settings, source: dict[str, Any]) -> Settings:
             theirs = player.from_dict(source[player.section], sources).network
             design = {"architecture": theirs.name, **dataclasses.asdict(theirs)}
             own |= {name: value for name, value in design.items() if name not in own or own[name] == default.get(name)}
+    if not getattr(settings.generator.network, "widths", True):  # The design includes the images that it draws.
+        told = told_fields(settings)
+        values["data"] |= {
+            name: source["data"][name] for name in ("image_size", "channels") if f"data.{name}" not in told
+        }
     return Settings.from_dict(values)
 
 

@@ -108,7 +108,7 @@ class GAN:
     def discriminator_objective(self, d: Variables, g: Variables, inputs: Inputs) -> tuple[jax.Array, Outcome]:
         """What a D update minimises: L_D, and the head's side losses."""
         if blocks := self.settings.discriminator.frozen_blocks:
-            trunk = self.settings.discriminator.network.freeze(d["params"]["trunk"], blocks)
+            trunk = self.settings.discriminator.network.freeze(d["params"]["trunk"], blocks, self.setup)
             d = d | {"params": d["params"] | {"trunk": trunk}}
         fake, _ = self.generator.apply(g, inputs.z, inputs.fake_labels, mutable=_mutable(g))
         on_real, on_fake, written = self.judge(d, inputs, fake)

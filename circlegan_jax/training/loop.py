@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import functools
+import itertools
 import shlex
 
 import jax
@@ -29,7 +30,7 @@ def train(config: ConfigDict, workdir: files.PathLike) -> None:
     """Trains in `workdir` until `config.steps`, going on from its latest checkpoint if it has one.
 
     `config` comes from `load_config`. On a resume, the fields that you have not set keep the run's own values.
-    On SIGTERM or Ctrl-C it saves, and raises `Stopped`. If a loss turns non-finite, it raises `Diverged`.
+    On SIGTERM, SIGHUP or Ctrl-C it saves, and raises `Stopped`. If a loss turns non-finite, it raises `Diverged`.
     """
     settings, folder = Settings.from_dict(config.to_dict()), Workdir.at(workdir)
     user_code.trust(settings.to_dict()["origin"]["code"])
@@ -40,28 +41,29 @@ def train(config: ConfigDict, workdir: files.PathLike) -> None:
     )
     with runtime.on_all_devices(), folder.claim(), naming_memory_limits(remedy):
         run = Run.open(settings, folder)
-        if run.first_step >= run.settings.steps:
+        scorer = Scorer(run)
+        if run.first_step >= run.settings.steps and not scorer.is_due(run.first_step):
             say(f"The run in {folder} has finished, at step {run.first_step:,}. To go on, raise --config.steps.")
             return
-        step, stop_signal = _train(run)
+        step, stop_signal = _train(run, scorer)
     flag = shlex.quote(f"--workdir={workdir}")
-    if step < run.settings.steps:
+    if step < run.settings.steps or scorer.is_due(step):
         say(f"Stopped, and saved step {step:,} in {folder}. Run the same command to resume.")
         raise Stopped(step, stop_signal)
     say(f"Finished {step:,} steps. The sample grid is {folder.grid(step)}")
     say(f"To draw more: {program()} sample {flag} --num=100 --out=grid.png")
 
 
-def _train(run: Run) -> tuple[int, int]:
+def _train(run: Run, scorer: Scorer) -> tuple[int, int]:
     """The step that it reached, and the signal that stopped it there, if any."""
     settings, first = run.settings, run.first_step
-    scorer = Scorer(run)
     say(overview.summary(run.gan, run.mesh))
     state = run.starting_state()
     say("Compiling the step...")
     train_step, size = TrainStep(run.gan, run.mesh), feeding.steps_per_dispatch(run.gan, run.mesh.size)
     state, compiled = train_step.pack(state), functools.cache(train_step.compile)
-    compiled(len(next(feeding.spans(first, settings.steps, size))))  # Until here, a signal has nothing to save.
+    for span in itertools.islice(feeding.spans(first, settings.steps, size), 1):
+        compiled(len(span))  # Until here, a signal has nothing to save.
     tally = Tally.empty(train_step.metric_shapes, run.resumed.meta["tally"] if run.resumed else None)
     tally, controls = meshes.place((tally, Controls.of(settings)), meshes.replicated(run.mesh))
     queued: collections.deque[Tally] = collections.deque()
@@ -81,12 +83,12 @@ def _train(run: Run) -> tuple[int, int]:
         progress(None, "Training", initial=first, total=settings.steps, unit="step") as bar,
     ):
         score_if_due(first)
-        for dispatch, (span, batches) in enumerate(stream, 1):
+        for span, batches in stream:
             state, tally = compiled(len(span))(state, tally, batches, controls)
             queued.append(tally)
             if len(queued) > most_queued:
                 jax.block_until_ready(queued.popleft())  # Later ones are queued, so the device never waits for this.
-            step, stopping = span.stop, stops.at(dispatch)
+            step, stopping = span.stop, stops.due()
             tally = recorder.after_step(step, state, tally, stopping)
             if recorder.logged_step == step:
                 bar.set_postfix(

@@ -16,8 +16,9 @@ from circlegan_jax.models.sampling import Design, Model, standing_variables
 from circlegan_jax.runs import resuming
 from circlegan_jax.runs.logs import Logs
 from circlegan_jax.runs.saving import CheckpointWriter
+from circlegan_jax.support import files
 from circlegan_jax.support import mesh as meshes
-from circlegan_jax.support.errors import Diverged, listing
+from circlegan_jax.support.errors import Diverged, UserError, listing
 from circlegan_jax.training.run import Run
 from circlegan_jax.training.state import State
 from circlegan_jax.training.tally import Tally
@@ -38,8 +39,10 @@ class Recorder:
         self.resources = contextlib.ExitStack()
         self.checkpoints = CheckpointWriter(run.workdir, self.settings.keep_last, self.settings.keep_older)
         self.resources.callback(self.checkpoints.close)
-        self.logs = None
+        self.logs, self.lease = None, ""
         if jax.process_index() == 0:
+            self.lease = run.workdir.take_lease() if files.in_bucket(run.workdir.path) else ""
+            run.workdir.set_aside_after(run.first_step if run.resumed else 0)
             run.workdir.describe(self.config, resuming.identity(run.dataset))
             self.logs = self.resources.enter_context(contextlib.closing(Logs(run.workdir, run.first_step)))
         self.logged_step, self.logged_at, self.saved_at = run.first_step, time.monotonic(), time.monotonic()
@@ -98,6 +101,8 @@ class Recorder:
         )
 
     def _save(self, step: int, state: State, standing: dict[str, Any], sums: Tally) -> None:
+        if self.lease and not self.run.workdir.holds_lease(self.lease):
+            raise UserError(f"Another job has begun to use {self.run.workdir}, so this one stops without saving.")
         if self.logs:
             self.logs.sync()
         data = resuming.identity(self.run.dataset)

@@ -59,8 +59,10 @@ class Run:
             )
         if pretrained:
             settings = finetuning.inherit_networks(settings, pretrained.model.config)
+            data = settings.data
         elif earlier and (settings.finetune_from or earlier.meta["config"]["finetune_from"]):
             settings = finetuning.inherit_networks(settings, earlier.meta["config"])
+            data = settings.data
         settings.fitted(max(data.num_classes, 2))  # A bad value is refused before the data is decoded.
 
         job = workdir.job()
@@ -74,6 +76,8 @@ class Run:
             data, source=absolute_source(data.source), data_dir=absolute_source(data.data_dir)
         )
         settings = dataclasses.replace(settings, data=located).fitted(len(dataset.class_names))
+        if not resumed:
+            settings.check_sound()
         if earlier:
             resuming.check_continuation(earlier, settings, dataset, branching=not resumed)
         if parent and parent.step >= settings.steps:

@@ -13,13 +13,13 @@ from circlegan_jax.training.run import Run
 
 class Scorer:
     def __init__(self, run: Run) -> None:
-        self.run, self.best = run, run.workdir.best()
+        self.run, self.bests = run, {best["protocol"]: best for best in run.workdir.bests()}
         self.evaluator = Evaluator.for_training(run.settings, run.dataset) if run.settings.evaluation.every else None
 
     def is_due(self, step: int) -> bool:
         """Also at the step that a run resumes from, if its scoring was cut short."""
         saved_here = self.run.resumed is not None or step > self.run.first_step
-        done = self.best.get("last_scored") == step
+        done = any(best["last_scored"] == step for best in self.bests.values())
         return self.run.settings.is_due(self.run.settings.evaluation.every, step) and saved_here and not done
 
     def score(self, step: int, recorder: Recorder) -> None:
@@ -31,10 +31,16 @@ class Scorer:
         if jax.process_count() > 1:  # Hosts may round differently, and all must keep the same checkpoints.
             value = float(multihost_utils.broadcast_one_to_all(np.float32(value)))
         protocol = self.evaluator.protocol_digest  # Scores under another protocol cannot be ranked with these.
-        if not self.best or self.best["protocol"] != protocol or is_better(name, value, self.best["value"]):
-            self.best = {"step": step, "metric": name, "value": value, "protocol": protocol}
-        self.best["last_scored"], recorder.checkpoints.best_step = step, self.best["step"]
+        best = self.bests.setdefault(protocol, {"step": step, "metric": name, "value": value, "protocol": protocol})
+        if is_better(name, value, best["value"]):
+            best.update(step=step, value=value)
+        if best is not next(iter(self.bests.values())):
+            say(
+                f"Under this protocol the best step is {best['step']:,}. --step=best keeps to the run's first protocol."
+            )
+        best["last_scored"] = step
+        recorder.checkpoints.best_steps = {best["step"] for best in self.bests.values()}
         if recorder.logs:
             self.run.workdir.write_scores(scores.to_json())
             recorder.logs.add_to_row(step, scores.values)
-            self.run.workdir.write_best(self.best)
+            self.run.workdir.write_bests(list(self.bests.values()))

@@ -177,3 +177,27 @@ def test_another_architecture_keeps_the_shared_fields_and_has_its_own():
     assert (d.kernel_norm, d.updates) == ("spectral", 5) and "flat_blocks" not in d
     with pytest.raises(UserError, match=r"no field discriminator\.flat_blocks"):
         load_config("amgan_cifar10", {"discriminator.flat_blocks": 2})
+
+
+@pytest.mark.parametrize(
+    ("name", "field", "message"),
+    [
+        ("wgan_gp_cifar10", "conditional=True", "never sees a label"),
+        ("spheregan_cifar10", "conditional=True", "never sees a label"),
+        ("wgan_gp_cifar10", "discriminator.norm=batch", "mixes the images"),
+        ("wgan_gp_cifar10", "head.name=circle", "mixes the images"),
+        ("amgan_cifar10", "remat=True", "nothing to recompute"),
+    ],
+)
+def test_a_combination_that_would_be_silently_wrong_is_refused(name, field, message):
+    with pytest.raises(UserError, match=message):
+        circlegan(f"--config={name}", f"--config.{field}", "--dry_run")
+
+
+@pytest.mark.parametrize(("name", "blocks"), [("sagan_imagenet128", 1), ("sagan_deconv_imagenet64", 3)])
+def test_attention_is_frozen_with_its_block(name, blocks):
+    gan = make_gan(load_config(name))
+    trunk = gan.settings.discriminator.network
+    layer = f"attention{max(trunk.attention)}"
+    slopes = [jax.grad(lambda x, n=n: trunk.freeze({layer: x}, n, gan.setup)[layer])(1.0) for n in (blocks - 1, blocks)]
+    assert slopes == [1, 0]

@@ -239,3 +239,27 @@ def test_classes_by_name_index_and_synonym():
     with pytest.raises(UserError, match="from 0 to 4"):
         class_indices(-1, names)
     assert [folder_name(name) for name in ("../a", "a/b", "a%2Fb", "")] == ["%2E.%2Fa", "a%2Fb", "a%252Fb", "%"]
+
+
+@pytest.mark.parametrize(
+    ("names", "message"),
+    [
+        (["train/a.png", "b.png"], "images in no split"),
+        (["train/a.png", "training/b.png"], "all name one split"),
+        (["caf\u00e9.png", "cafe\u0301.png"], "which are one name"),
+        (["a.png", "a.png"], "two different files named a.png"),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:Duplicate name")
+def test_no_image_is_dropped_in_silence(tmp_path, names, message):
+    with zipfile.ZipFile(tmp_path / "a.zip", "w") as archive:
+        for index, name in enumerate(names):
+            archive.writestr(name, encoded(noise(index)))
+    with pytest.raises(UserError, match=message):
+        open_dataset(tmp_path / "a.zip")
+
+
+def test_a_broken_link_to_a_class_is_refused(tmp_path):
+    (write_tree(tmp_path, {"cats/a.png": encoded(noise(0))}) / "dogs").symlink_to("unmounted")
+    with pytest.raises(UserError, match="dogs is a broken link"):
+        open_dataset(tmp_path)

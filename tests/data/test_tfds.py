@@ -114,7 +114,7 @@ def test_a_flipped_bit_is_named_and_the_conversion_goes_on_once_it_is_mended(fol
         if command == "open":
             return open_dataset("tfds:swatches", 8, data_dir=str(tmp_path / "tfds"))
         circlegan("prepare", "--source=tfds:swatches", f"--data_dir={tmp_path}/tfds", f"--out={tmp_path}/out")
-        assert len(list((tmp_path / "out").iterdir())) == 3 + 2
+        assert len(list((tmp_path / "out").iterdir())) == 3 + 4
         return open_dataset(tmp_path / "out")
 
     shard = next(shutil.copytree(folders["tfrecord"], tmp_path / "tfds").rglob("*-train.tfrecord-00001*"))

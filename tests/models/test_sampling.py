@@ -144,3 +144,10 @@ def test_nearest_images_match_a_full_search():
     np.testing.assert_array_equal(rows, np.square(queries[:, None] - everyone).sum((2, 3, 4)).argsort(1)[:, :3])
     rows, differences = nearest_images(queries, dataset, 1, mirrored=True)
     assert (rows[0, 0], differences[0, 0]) == (1500, 0)
+
+
+def test_a_label_out_of_range_draws_no_class(model):
+    z = model.latents(2)
+    with pytest.raises(UserError, match="999"):
+        model.generator(z, [0, 999])
+    assert np.isnan(jax.jit(model.generator)(z, np.array([0, 3]))).all((1, 2, 3)).tolist() == [False, True]

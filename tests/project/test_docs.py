@@ -40,7 +40,7 @@ def test_every_row_of_the_papers_tables_is_a_valid_config():
     rows = re.findall(r"\| `(--config=.*?)` \|(.*)", PAGES["baselines.md"])
     for flags, figures in rows:
         args = parse(shlex.split(flags))
-        make_gan(load_config(args.config, args.overrides))
+        make_gan(load_config(args.config, args.overrides)).settings.check_sound()
         if args.config in SCORES and not args.overrides:
             assert tuple(map(float, figures.replace("|", " ").split())) == SCORES[args.config]
     assert {parse(shlex.split(flags)).config for flags, _ in rows} >= set(shipped_configs()) - {"folder", "quickstart"}

@@ -49,7 +49,10 @@ def test_a_changed_run_is_refused_with_the_difference(run, data, tmp_path):
         (tiny_config(tmp_path / "small"), "detail of 8 px, and now of 4 px"),
         (tiny_config(data, generator__learning_rate=1.0), "--config.branch_from="),
         (tiny_config(write_npz(tmp_path / "a.npz", seed=1)), "images or their labels have changed"),
-        (tiny_config(write_npz(tmp_path / "b.npz", class_names=["black", *CLASS_NAMES[1:]])), "were dark; now black"),
+        (
+            tiny_config(write_npz(tmp_path / "b.npz", class_names=["black", *CLASS_NAMES[1:]])),
+            "lost dark; gained black",
+        ),
     ]:
         with pytest.raises(UserError, match=message):
             train(config, run)

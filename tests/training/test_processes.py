@@ -11,7 +11,7 @@ import time
 
 import numpy as np
 import pytest
-from helpers import ROOT, kept_steps, metrics, relative_error, saved_leaves, tiny_flags, untimed_metrics
+from helpers import ROOT, kept_steps, metrics, relative_error, saved_leaves, tiny_flags, untimed_metrics, write_npz
 from PIL import Image
 from tfds_sets import write_set
 
@@ -118,6 +118,21 @@ def test_sigterm_and_ctrl_c_save_and_say_how_to_resume(new_job, data):
         assert process.wait(PATIENCE) == 128 + number
         assert [row["step"] for row in metrics(job.workdir)] == list(range(1, job.saved + 1))
     assert job.log.read_text().count("Run the same command to resume") == 2 and "Traceback" not in job.log.read_text()
+
+
+def test_a_closed_pipe_and_a_narrow_encoding_stop_nothing(new_job, tmp_path):
+    job, data = new_job(), write_npz(tmp_path / "a.npz", class_names=["\u732b", "b", "c"])
+    command = [sys.executable, ROOT / "main.py", *endless(data), f"--workdir={job.workdir}"]
+    environment = os.environ | {"PYTHONIOENCODING": "ascii", "JAX_NUM_CPU_DEVICES": "1"}
+    process = subprocess.Popen(
+        command, env=environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, start_new_session=True
+    )
+    job.started.append(process)
+    assert b"\\u732b" in process.stdout.readline()
+    process.stdout.close()  # as when Ctrl-C ends `tee`
+    wait_for_new_rows(job)
+    process.send_signal(signal.SIGINT)
+    assert process.wait(PATIENCE) == 130 and job.saved > 3
 
 
 def test_two_processes_stop_together_and_outlive_a_kill(new_job, data):

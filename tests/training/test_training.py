@@ -19,6 +19,7 @@ from helpers import (
     make_gan,
     metrics,
     saved_leaves,
+    stop_at,
     tiny_config,
     untimed_metrics,
     write_npz,
@@ -26,19 +27,12 @@ from helpers import (
 from tensorboardX.proto.event_pb2 import Event
 
 from circlegan_jax import Stopped, UserError, load, train
+from circlegan_jax.config import load_settings
 from circlegan_jax.layers.backend import Backend
 from circlegan_jax.runs import saving
-from circlegan_jax.training import feeding, loop, recorder, signals
+from circlegan_jax.training import feeding, loop, recorder
+from circlegan_jax.training.finetuning import inherit_networks
 from circlegan_jax.training.step import TrainStep
-
-
-def stop_at(monkeypatch, dispatch):
-    at = signals.StopRequests.at
-    monkeypatch.setattr(
-        signals.StopRequests,
-        "at",
-        lambda self, now: (now == dispatch and signal.raise_signal(signal.SIGTERM)) or at(self, now),
-    )
 
 
 def test_the_workdir(finished_run):
@@ -226,6 +220,13 @@ def test_fine_tuning_keeps_what_fits(run, tmp_path, capsys):
     shutil.rmtree(run)
     train(config, tmp_path / "tuned")
     assert "has finished" in capsys.readouterr().out
+
+
+def test_fine_tuning_takes_the_sources_image_size_unless_told():
+    source = tiny_config("", data__channels=1).to_dict()
+    for told, expected in (([], (8, 1)), (["data.image_size=64"], (64, 1))):
+        data = inherit_networks(load_settings("folder", told), source).data
+        assert (data.image_size, data.channels) == expected
 
 
 @pytest.mark.slow
