@@ -32,6 +32,7 @@ def get_config(method: str = "circlegan") -> ConfigDict:
     config.update(log_every=25, sample_every=200, checkpoint_every=200)
     config.data.update(source="builtin:fashion_mnist", image_size=32, channels=1, num_classes=10)
     config.evaluation.update(weights="averaged", num_samples=5000, classifier_depth=8, classifier_steps=500)
+    config.evaluation.class_shares = "reference"
     g, d = config.generator, config.discriminator
     g.update(widths=(64, 32, 16, 16), latent_size=64, embedding_size=16, batch_multiple=1)
     d.update(widths=(16, 32, 32, 32), dropout=min(d.dropout, 0.1), updates=min(d.updates, 2))

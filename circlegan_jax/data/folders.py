@@ -36,7 +36,7 @@ def open_records(path: pathlib.Path, split: str) -> Records:
         layout = find_layout(sizes, split, str(path), lambda name: next(reader([name]))[1])
     if layout.skipped:
         print(
-            f"Skipping {len(layout.skipped):,} files that are not named as images: {listing(layout.skipped, 3)}",
+            f"Skipping {len(layout.skipped):,} files that are not images of the set: {listing(layout.skipped, 3)}",
             file=sys.stderr,
         )
     rows = {name: row for row, name in enumerate(layout.names)}

@@ -31,7 +31,7 @@ class Layout:
     labels: list[int]
     class_names: list[str]
     has_splits: bool
-    skipped: list[str]  # visible files that are not images
+    skipped: list[str]  # visible files that are not part of the data
 
 
 def is_hidden(part: str) -> bool:
@@ -47,6 +47,7 @@ def find_layout(names: Iterable[str], split: str, place: str, read: Callable[[st
         if visible.setdefault(parts, name) != name and is_image_name(name):
             raise UserError(f"{place} holds both {visible[parts]!a} and {name!a}, which are one name. Rename one.")
     files = {parts: name for parts, name in visible.items() if is_image_name(parts[-1])}
+    skipped = sorted(name for parts, name in visible.items() if not is_image_name(parts[-1]))
     if not files:
         seen = f" It holds {listing(sorted(visible.values()), 5)}." if visible else ""
         raise UserError(f"There are no images in {place}.{seen}")
@@ -59,11 +60,12 @@ def find_layout(names: Iterable[str], split: str, place: str, read: Callable[[st
             raise MissingSplit(f"{place} has no split {split!r}. It has {listing(folders)}.")
         if len(chosen) > 1:
             raise UserError(f"In {place}, {listing(chosen)} all name one split. Join them, or give one as the source.")
-        if loose := _loose(files):
+        if len(loose := _loose(files)) > 1:  # A single one is a cover picture, and is named as skipped.
             raise UserError(
                 f"{place} has split folders ({listing(folders)}), and images in no split ({listing(loose, 5)}). "
                 "Move those images into a split or out of the way, or give a split's own folder as the source."
             )
+        skipped = sorted([*skipped, *loose])
         files = _inside(files, chosen[0])
         tables = [name for parts, name in visible.items() if parts[-2:] == (chosen[0], "val_annotations.txt")]
         if tables:
@@ -79,7 +81,6 @@ def find_layout(names: Iterable[str], split: str, place: str, read: Callable[[st
             f"{place} has class folders ({listing(class_names, 5)}), and images in no class ({listing(loose, 5)}). "
             "Move those images into a class folder, or out of the way."
         )
-    skipped = sorted(name for parts, name in visible.items() if not is_image_name(parts[-1]))
     index, order = {name: label for label, name in enumerate(class_names)}, sorted(files)
     return Layout(
         [files[parts] for parts in order], [index.get(parts[0], 0) for parts in order], class_names, has_splits, skipped

@@ -77,8 +77,11 @@ class Evaluator:
     @property
     def protocol_digest(self) -> str:
         settings = dataclasses.replace(self.settings, every=0, extractor_weights="", metrics=self.settings.metrics[:1])
-        skewed = settings.class_shares == "reference" and len(set(self.reference.dataset.class_counts)) > 1
-        return digest_of(settings, "skewed") if skewed else digest_of(settings)
+        return digest_of(settings, "skewed") if self._is_skewed else digest_of(settings)
+
+    @property
+    def _is_skewed(self) -> bool:
+        return self.settings.class_shares == "reference" and len(set(self.reference.dataset.class_counts)) > 1
 
     def labels(self, class_names: list[str], num: int) -> np.ndarray:
         """The classes to draw. In equal shares, a model that had collapsed onto a skewed set's main class would win."""
@@ -113,10 +116,9 @@ class Evaluator:
             self.reference.train_and_test  # noqa: B018
         if "class_fid" in self.wanted:
             counts = zip(images.class_names, images.class_counts, self.reference.dataset.class_counts, strict=True)
-            sizes = {name: min(fake, real) for name, fake, real in counts if fake}
-            # In the reference's shares, a rare class may get one sample. It is left out, as long as others remain.
-            lone = {name for name, count in zip(images.class_names, images.class_counts, strict=True) if count == 1}
-            if few := [name for name, size in sizes.items() if size < 2 and (name not in lone or lone == set(sizes))]:
+            # In a skewed reference's shares, a rare class may get one sample. It is left out, if others remain.
+            least = 2 if self._is_skewed and max(images.class_counts) > 1 else 1
+            if few := [name for name, fake, real in counts if fake >= least and min(fake, real) < 2]:
                 raise UserError(f"class_fid needs 2 or more images of a class on each side, unlike {listing(few)}.")
 
     def score_model(self, model: Model, seed: int = 0, truncation: float | None = None) -> Scores:

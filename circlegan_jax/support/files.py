@@ -13,6 +13,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from etils import epath
+from tqdm import tqdm
 
 from circlegan_jax.support.errors import Damaged, UserError
 
@@ -67,7 +68,7 @@ def room(folder: PathLike) -> float:
 def check_room(folder: PathLike, needed: int, what: str) -> None:
     if needed > (free := room(folder)):
         raise UserError(
-            f"{what} need {needed / 1e6:,.1f} MB, and the disk of {folder} has {free / 1e6:,.1f} MB free. "
+            f"{what} need {tqdm.format_sizeof(needed)}B, and the disk of {folder} has {tqdm.format_sizeof(free)}B free. "
             "Free some, or use a larger disk. CIRCLEGAN_CACHE moves the cache, --workdir moves a job's shared data, "
             "and `circlegan prepare --out=DIR` writes anywhere."
         )

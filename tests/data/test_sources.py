@@ -201,7 +201,7 @@ def test_prepared_data_spans_shards_and_is_checked(tmp_path, monkeypatch):
         circlegan("prepare", f"--source={source}", f"--out={out}")
 
     (out / "images-00003.bin").write_bytes(b"")
-    with pytest.raises(UserError, match=r"images-00003.bin is missing or cut off"):
+    with pytest.raises(UserError, match=r"images-00003.bin is missing, cut off"):
         open_dataset(out)
     (out / "manifest.json").write_text(json.dumps({"format_version": 99}))
     with pytest.raises(UserError, match="format version 99"):
@@ -244,7 +244,7 @@ def test_classes_by_name_index_and_synonym():
 @pytest.mark.parametrize(
     ("names", "message"),
     [
-        (["train/a.png", "b.png"], "images in no split"),
+        (["train/a.png", "b.png", "c.png"], "images in no split"),
         (["train/a.png", "training/b.png"], "all name one split"),
         (["caf\u00e9.png", "cafe\u0301.png"], "which are one name"),
         (["a.png", "a.png"], "two different files named a.png"),

@@ -103,7 +103,7 @@ def test_a_large_set_is_converted_once(folders, held, decoded, kind):
 def test_with_no_room_array_records_stream_and_tfrecords_are_refused_at_once(folders, held, decoded, monkeypatch):
     monkeypatch.setattr(files, "room", lambda _: 100)
     assert pairs(open_dataset("tfds:swatches", 8, data_dir=folders["array_record"])) == pairs(held)
-    with pytest.raises(UserError, match="GB free"):
+    with pytest.raises(UserError, match=r"need 2\.30kB, .* has 100B free"):
         open_dataset("tfds:swatches", 8, data_dir=folders["tfrecord"])
     assert not decoded
 
@@ -125,7 +125,7 @@ def test_a_flipped_bit_is_named_and_the_conversion_goes_on_once_it_is_mended(fol
     shard.write_bytes(whole)
     decoded.clear()
     assert pairs(convert()) == pairs(held)
-    assert (0, 10, 12) in decoded and len(decoded) == 1
+    assert decoded[0] == (0, 10, 12) and len(decoded) == (1 if command == "open" else 1 + 3)  # and the test split
 
 
 def test_hosts_share_the_conversion_through_a_bucket(folders, held, decoded, bucket, new_cache):

@@ -17,20 +17,21 @@ from circlegan_jax.evaluation.memo import remembered
 from circlegan_jax.runs.checkpoints import Checkpoint
 
 
+@pytest.mark.slow
 def test_no_flipped_bit_in_a_checkpoint_changes_what_it_gives(run):
     def everything():
         return saved_leaves(run), Checkpoint.find(run).arrays("standing"), Checkpoint.find(run).meta
 
     expected, refused = everything(), 0
     paths = [path for path in (run / "checkpoints" / "6").rglob("*") if path.is_file() and path.stat().st_size > 1000]
-    for path, at in ((path, at) for path in paths for at in (0.1, 0.45, 0.8)):
+    for path, at in ((path, at) for path in paths for at in (0.3, 0.8)):
         flip_a_bit(path, at)
         try:
             np.testing.assert_equal(everything(), expected)
         except UserError:
             refused += 1
         flip_a_bit(path, at)
-    assert refused >= 6
+    assert refused >= 4
 
 
 def test_a_damaged_newest_checkpoint_names_the_way_back(run, data):

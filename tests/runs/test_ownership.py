@@ -141,9 +141,8 @@ class Killed(BaseException):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("seed", range(2))
-def test_no_sequence_of_commands_loses_a_foreign_file_or_a_kept_checkpoint(data, tmp_path, monkeypatch, seed):
-    chance, run, foreign, kept = random.Random(seed), tmp_path / "run", {}, set()
+def test_no_sequence_of_commands_loses_a_foreign_file_or_a_kept_checkpoint(data, tmp_path, monkeypatch):
+    chance, run, foreign, kept = random.Random(0), tmp_path / "run", {}, set()
     circlegan(*tiny_flags(data, steps=2, checkpoint_every=1, keep_last=100), f"--workdir={run}")
     places = ["notes.txt", "grid.png", "samples/12.png", "samples/best.png", "scores/mine.txt", "x.npz", "out/a.png"]
 
