@@ -68,9 +68,9 @@ def room(folder: PathLike) -> float:
 def check_room(folder: PathLike, needed: int, what: str) -> None:
     if needed > (free := room(folder)):
         raise UserError(
-            f"{what} need {tqdm.format_sizeof(needed)}B, and the disk of {folder} has {tqdm.format_sizeof(free)}B free. "
-            "Free some, or use a larger disk. CIRCLEGAN_CACHE moves the cache, --workdir moves a job's shared data, "
-            "and `circlegan prepare --out=DIR` writes anywhere."
+            f"{what} need {tqdm.format_sizeof(needed)}B, and the disk of {folder} has "
+            f"{tqdm.format_sizeof(free)}B free. Free some, or use a larger disk. CIRCLEGAN_CACHE moves the cache, "
+            "--workdir moves a job's shared data, and `circlegan prepare --out=DIR` writes anywhere."
         )
 
 
