@@ -6,7 +6,11 @@ from helpers import tiny_config
 
 from circlegan_jax import load, train
 
-METHODS = {"circlegan": {}, "hinge": {"head.name": "linear", "loss.name": "hinge", "discriminator.classifier": False}}
+METHODS = {
+    # At equal rates D wins outright on some seeds, and which ones depends on the machine's rounding.
+    "circlegan": {"generator.learning_rate": 1e-2, "discriminator.learning_rate": 2e-3},
+    "hinge": {"head.name": "linear", "loss.name": "hinge", "discriminator.classifier": False},
+}
 # Class 0 is brighter on its right, and class 1 at its foot. Each image has a brightness of its own.
 RAMP = np.tile(np.linspace(-60, 60, 8), (8, 1))
 PATTERNS = np.stack([RAMP, RAMP.T])[..., None]
@@ -27,7 +31,7 @@ def trained(folder, method, seed=0):
     fields = {"steps": 300, "batch_size": 32, "checkpoint_every": 50, "sample_every": 300, "log_every": 50}
     fields |= {"keep_last": 6, "data.channels": 1, "generator.widths": (16, 8), "discriminator.widths": (8, 16)}
     fields |= {"generator.learning_rate": 5e-3, "discriminator.learning_rate": 5e-3, "seed": seed}
-    train(tiny_config(folder / "ramps.npz", **fields, **METHODS[method]), folder / "run")
+    train(tiny_config(folder / "ramps.npz", **fields | METHODS[method]), folder / "run")
     return [error_and_spread(load(folder / "run", step)) for step in (50, 300)]
 
 
