@@ -16,7 +16,8 @@ os.environ.setdefault("EPATH_USE_TF", "0")
 if TYPE_CHECKING:
     from circlegan_jax.config import load_config
     from circlegan_jax.data.dataset import Dataset
-    from circlegan_jax.data.sources import open_dataset, prepare
+    from circlegan_jax.data.preparing import prepare
+    from circlegan_jax.data.sources import open_dataset
     from circlegan_jax.evaluation.scoring import evaluate
     from circlegan_jax.models.sampling import Model
     from circlegan_jax.reporting.comparisons import save_nearest, save_tsne
@@ -56,7 +57,8 @@ _HOMES = {
     "models.sampling": ("Model",),
     "data.dataset": ("Dataset",),
     "config": ("load_config",),
-    "data.sources": ("open_dataset", "prepare"),
+    "data.sources": ("open_dataset",),
+    "data.preparing": ("prepare",),
     "training.loop": ("train",),
     "training.dry_run": ("dry_run",),
     "runs.loading": ("export", "load"),

@@ -25,6 +25,8 @@ from circlegan_jax.cli.parser import positive
 from circlegan_jax.config import load_settings
 from circlegan_jax.config.settings import Settings
 from circlegan_jax.data.dataset import Dataset
+from circlegan_jax.data.sources import open_source
+from circlegan_jax.data.splits import MissingSplit
 from circlegan_jax.evaluation.classifier import PUBLISHED, accuracy
 from circlegan_jax.evaluation.reference import Reference, relabelled
 from circlegan_jax.support import files, runtime
@@ -50,13 +52,16 @@ def parse(arguments: list[str] | None) -> argparse.Namespace:
 
 def make_judge(base: Settings, args: argparse.Namespace) -> Judge:
     data = base.data
-    train = open_dataset(data.source, data.image_size, data.channels, data.split, data.data_dir)
+    train = open_source(data.source, data.target, data.reading)
     if not train.class_names:
         raise UserError(f"A study scores with a classifier, so it needs labelled data, unlike {data.source}.")
     if args.test:
-        test = open_dataset(args.test, data.image_size, data.channels, "test", data.data_dir)
+        try:
+            test = open_dataset(args.test, data.image_size, data.channels, "test", data.data_dir)
+        except MissingSplit:  # It holds only the held-out images.
+            test = open_dataset(args.test, data.image_size, data.channels, data_dir=data.data_dir)
         test = relabelled(test, train.class_names, "The test images")
-    elif held_out := Reference(train, data.source, data.data_dir).labelled_test:
+    elif held_out := Reference(train, data.source, data.reading).labelled_test:
         test = held_out
     else:
         raise UserError(f"{data.source} has no labelled test split. Give held-out images with --test.")

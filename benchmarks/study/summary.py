@@ -11,7 +11,7 @@ from PIL import Image
 from benchmarks.study.plans import Plan
 from circlegan_jax import load
 from circlegan_jax.config.sections import Weights
-from circlegan_jax.models import grids
+from circlegan_jax.data import grids
 from circlegan_jax.reporting import plots
 from circlegan_jax.support import files
 from circlegan_jax.support.errors import listing

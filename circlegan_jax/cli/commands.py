@@ -11,6 +11,8 @@ from typing import Any
 
 import circlegan_jax
 
+NOTES = ("note", "duplicates")
+
 
 def train(config: str, overrides: dict[str, str], workdir: str = "", dry_run: bool = False, **checks: Any) -> None:
     loaded = circlegan_jax.load_config(config, overrides)
@@ -63,11 +65,11 @@ def evaluate(**flags: Any) -> None:
     if jax.distributed.is_initialized():  # Its handler waits for a training step, and there will be none.
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
     scores = circlegan_jax.evaluate(**flags)
-    protocol, hidden = scores.pop("protocol"), ("class_fids", "extractor_sha256", "reference_digest", "note")
+    protocol, hidden = scores.pop("protocol"), ("class_fids", "extractor_sha256", "reference_digest", *NOTES)
     say("; ".join(f"{name}: {value}" for name, value in protocol.items() if name not in hidden and value is not None))
     say("\n".join(f"{name:<28}{value:.5g}" for name, value in scores.items()))
-    if "note" in protocol:
-        say(protocol["note"])
+    for name in protocol.keys() & NOTES:
+        say(protocol[name])
 
 
 def export(**flags: Any) -> None:
@@ -87,7 +89,7 @@ def report(workdir: str) -> None:
 
 def prepare(**flags: Any) -> None:
     summary, source = circlegan_jax.prepare(**flags), shlex.quote(f"--config.data.source={flags['out']}")
-    print(f"Prepared {summary}\nTrain on it with {source}")
+    print(f"Prepared {summary}\nSome are shown in reals.png there. Train on it with {source}")
 
 
 def download(source: str, data_dir: str = "", manual_dir: str = "") -> None:
@@ -102,19 +104,10 @@ def download(source: str, data_dir: str = "", manual_dir: str = "") -> None:
 def _draw(
     save: Callable[..., None], workdir: str, step: Any = None, weights: Any = None, classes: str = "", **flags: Any
 ) -> "circlegan_jax.Model":
+    from circlegan_jax.data.classes import split_classes
     from circlegan_jax.support.runtime import cached_compiling
 
     with cached_compiling():
         model = circlegan_jax.load(workdir, step, weights)
-        save(model, classes=_split_classes(classes, model.class_names) if classes else None, **flags)
+        save(model, classes=split_classes(classes, model.class_names) if classes else None, **flags)
     return model
-
-
-def _split_classes(text: str, class_names: list[str]) -> list[str]:
-    """Splits at commas, except inside a class's own name."""
-    parts, chosen = text.split(","), []
-    while parts:
-        count = next((n for n in range(len(parts), 1, -1) if ",".join(parts[:n]) in class_names), 1)
-        chosen.append(",".join(parts[:count]).strip())
-        parts = parts[count:]
-    return chosen

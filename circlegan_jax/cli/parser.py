@@ -6,7 +6,7 @@ from typing import Any, NoReturn
 
 from circlegan_jax.support.errors import suggestion
 
-SOURCE = "a folder, a zip or tar archive, an .npz, prepared data, or tfds:NAME"
+SOURCE = "a folder, a zip or tar archive, an .npz or .npy, prepared data, or tfds:NAME"
 OVERWRITE = "let --out replace a file that is not an earlier output of this kind"
 EXAMPLES = """With no command it trains:
   circlegan --config=quickstart
@@ -59,6 +59,11 @@ def _drawing_flags(
 def _source_flags(command: Parser) -> None:
     command.add_argument("--split", help="of a source that has splits (default: train, or the run's)")
     command.add_argument("--data_dir", help="TFDS's folder (default: $TFDS_DATA_DIR or ~/tensorflow_datasets)")
+
+
+def _label_flags(command: Parser, whose: str) -> None:
+    command.add_argument("--labels", help=f"{whose}: none, depth:N, leaves or a table's path (default: worked out)")
+    command.add_argument("--label_column", help="that table's column of labels")
 
 
 def _reference_flags(command: Parser) -> None:
@@ -136,6 +141,7 @@ def build() -> tuple[Parser, dict[str, Parser]]:
     command.add_argument("--images", metavar="SOURCE", help="what to score, in place of a run")
     _reference_flags(command)
     command.add_argument("--reference_split", help="where it differs from --split")
+    _label_flags(command, "the reference's")
     command.add_argument(
         "--metrics", help="of fid, is, kid, precision, recall, density, coverage, class_fid, gan_train, gan_test"
     )
@@ -144,7 +150,7 @@ def build() -> tuple[Parser, dict[str, Parser]]:
     command.add_argument("--num", type=positive, help="how many images to score (default: the config's 50,000, or all)")
     command.add_argument("--seed", type=int, default=0)
     command.add_argument("--truncation", type=float)
-    command.add_argument("--image_size", type=positive, help="for two sources (default: the size they have)")
+    command.add_argument("--image_size", help="for two sources: 64, or 96x64 (default: the size they have)")
     command.add_argument("--batch_size", type=positive, help="of the extractor (default: 32 a device)")
     _classifier_flags(command)
     command.add_argument("--out", help="a JSON file for the scores and their protocol")
@@ -167,8 +173,10 @@ def build() -> tuple[Parser, dict[str, Parser]]:
     command = add("prepare", "decode and resize a source once, for fast random reads")
     command.add_argument("--source", required=True, help=SOURCE)
     command.add_argument("--out", required=True, metavar="DIR")
-    command.add_argument("--image_size", type=positive, help="(default: the size the images have)")
-    command.add_argument("--channels", type=int, choices=(1, 3))
+    command.add_argument("--image_size", help="64, or width by height: 96x64 (default: the size the images have)")
+    command.add_argument("--channels", type=int, choices=(1, 3, 4), help="grey, RGB or RGBA")
+    command.add_argument("--classes", help="only these, by name or index, with commas")
+    _label_flags(command, "the source's")
     _source_flags(command)
 
     command = add("download", "download and prepare a stock TFDS set; needs the tfds extra")

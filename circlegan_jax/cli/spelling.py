@@ -12,7 +12,7 @@ _PLAYER = "architecture widths kernel_norm init norm_epsilon attention attention
 _SECTIONS = {
     "": "steps batch_size seed conditional augment log_every sample_every checkpoint_every checkpoint_minutes "
     "keep_last keep_older branch_from finetune_from precision remat shard_optimizer steps_per_dispatch",
-    "data.": "source split data_dir image_size channels num_classes flip",
+    "data.": "source split data_dir labels label_column classes image_size channels num_classes flip rules",
     "evaluation.": "every metrics extractor extractor_weights num_samples weights class_shares "
     "classifier_steps classifier_depth",
     "generator.": f"{_PLAYER} decay_share latent_size conditioning embedding_size hierarchical batch_multiple "

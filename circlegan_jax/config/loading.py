@@ -88,7 +88,8 @@ def overridden(config: ConfigDict, overrides: Mapping[str, Any]) -> ConfigDict:
     fields, changed = settings.to_fields(), as_config(settings)
     for field, value in overrides.items():
         check_known(field, fields)
-        changed.update_from_flattened_dict({field: _parse(value, fields[field]) if isinstance(value, str) else value})
+        is_text = isinstance(value, str) and field not in ("data.classes", "data.image_size")  # These parse themselves.
+        changed.update_from_flattened_dict({field: _parse(value, fields[field]) if is_text else value})
     changed.origin.overrides = tuple(sorted({*changed.origin.overrides, *overrides}))
     return as_config(Settings.from_dict(changed.to_dict()))
 

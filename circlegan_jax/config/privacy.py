@@ -19,6 +19,8 @@ def last_name(source: str) -> str:
 def without_private_paths(config: dict[str, Any]) -> dict[str, Any]:
     config = copy.deepcopy(config)
     config["data"].update(source=last_name(config["data"]["source"]), data_dir="")
+    if "/" in config["data"].get("labels", ""):
+        config["data"]["labels"] = last_name(config["data"]["labels"])
     config["evaluation"]["extractor_weights"] = ""
     config.update({name: last_name(config[name]) for name in ("branch_from", "finetune_from")})
     if "origin" in config:

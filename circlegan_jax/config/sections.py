@@ -2,13 +2,17 @@
 
 import dataclasses
 from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
-from circlegan_jax.networks import GeneratorFamily, TrunkFamily
+from circlegan_jax.data.classes import class_list
+from circlegan_jax.data.images import Target
+from circlegan_jax.data.reading import Reading
+from circlegan_jax.networks import GeneratorFamily, Setup, TrunkFamily
 from circlegan_jax.networks.base import Family
 from circlegan_jax.networks.resnet import ResNetGeneratorSpec, ResNetTrunkSpec
 from circlegan_jax.support import schema
 from circlegan_jax.support.schema import BelowOne, NonNegative, NonNegativeInt, PositiveInt, ZeroToOne
+from circlegan_jax.support.sizes import ImageSize, sides
 
 Metric = Literal["fid", "is", "kid", "precision", "recall", "density", "coverage", "class_fid", "gan_train", "gan_test"]
 Weights = Literal["averaged", "raw"]
@@ -19,10 +23,31 @@ class DataSettings:
     source: str = ""
     split: str = "train"
     data_dir: str = ""  # TFDS's
-    image_size: PositiveInt = 32
-    channels: Literal[1, 3] = 3
+    labels: str = ""  # or none, depth:N, leaves, or a table's path
+    label_column: str = ""
+    classes: Annotated[tuple[str, ...], schema.Parser(class_list)] = ()  # empty for all
+    image_size: ImageSize = 32
+    channels: Literal[1, 3, 4] = 3
     num_classes: NonNegativeInt = 0  # for dry runs; the data's own count wins
     flip: bool = False
+    rules: Literal[1, 2] = 2  # the edition of the rules that read a source
+
+    @classmethod
+    def of_run(cls, config: Mapping[str, Any]) -> Self:
+        """From a stored config. An export of the first release names no edition of the rules."""
+        return schema.build(cls, {"rules": 1} | config["data"], "data.")
+
+    @property
+    def reading(self) -> Reading:
+        return Reading(self.split, self.data_dir, self.labels, self.label_column, self.classes, self.rules).located()
+
+    @property
+    def target(self) -> Target:
+        return Target(self.image_size, self.channels)
+
+    @property
+    def setup(self) -> Setup:
+        return Setup(*sides(self.image_size), self.channels, self.num_classes)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -20,6 +20,8 @@ from circlegan_jax.methods.base import Objective
 from circlegan_jax.methods.circle import Circle, Relativistic
 from circlegan_jax.methods.penalties import GradientPenalty, OrthogonalPenalty
 from circlegan_jax.networks import Setup
+from circlegan_jax.networks.base import UnsuitableSize
+from circlegan_jax.networks.sizing import nearest_sizes
 from circlegan_jax.support import schema
 from circlegan_jax.support.choices import Choice
 from circlegan_jax.support.errors import UserError, suggestion
@@ -100,7 +102,7 @@ class Settings:
 
     @property
     def setup(self) -> Setup:
-        return Setup(self.data.image_size, self.data.channels, self.data.num_classes)
+        return self.data.setup
 
     @property
     def objectives(self) -> list[Objective]:
@@ -133,9 +135,13 @@ class Settings:
     def fitted(self, num_classes: int) -> Self:
         """These settings for data with that many classes: with the networks fitted to it, and checked as a whole."""
         data = dataclasses.replace(self.data, num_classes=num_classes if self.conditional else 0)
-        setup = dataclasses.replace(self, data=data).setup
-        g = dataclasses.replace(self.generator, network=self.generator.network.fitted(setup))
-        d = dataclasses.replace(self.discriminator, network=self.discriminator.network.fitted(setup))
+        setup = data.setup
+        try:
+            g = dataclasses.replace(self.generator, network=self.generator.network.fitted(setup))
+            d = dataclasses.replace(self.discriminator, network=self.discriminator.network.fitted(setup))
+        except UnsuitableSize as error:
+            near = nearest_sizes(setup, (self.generator.network, self.discriminator.network))
+            raise UserError(f"{error} The nearest that these networks can make is {near}." if near else error) from None
         if d.frozen_blocks:
             d.network.freeze({}, d.frozen_blocks, setup)  # It refuses blocks that it lacks.
         if self.loss.needs_classifier and not (d.classifier and data.num_classes):

@@ -18,7 +18,7 @@ from circlegan_jax.support.console import own_progress
 from circlegan_jax.support.errors import Damaged, Passing, UserError
 from circlegan_jax.support.hashing import digest_of
 
-VERSION = 2  # of what the cache holds: raise it, and every entry is made again
+VERSION = 3  # of what the cache holds: raise it, and every entry is made again
 STREAMS = 16  # files copied at a time
 
 

@@ -6,6 +6,7 @@ import pathlib
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 from circlegan_jax.support.errors import UserError, listing, suggestion
 
@@ -28,6 +29,45 @@ def folder_name(name: str) -> str:
     """A class name as one visible folder on any system. Percent escapes keep different names different."""
     unsafe = r'[\x00-\x1f/\\:*?"<>|%]|^[.]|[. ]$'
     return re.sub(unsafe, lambda match: f"%{ord(match[0]):02X}", name) or "%"
+
+
+def in_order(names: Iterable[str]) -> list[str]:
+    """By code points, except that numbers count by their values: 2 comes before 10, and `a2` before `a10`."""
+    ordered = sorted(names)
+    if all(re.fullmatch(r"-?\d+(\.\d+)?", name) for name in ordered):
+        return sorted(ordered, key=float)
+    return sorted(ordered, key=lambda name: re.sub(r"[0-9]+", lambda digits: digits[0].zfill(40), name))
+
+
+def split_classes(text: str, class_names: Sequence[str]) -> list[str]:
+    """Splits at commas, except inside a class's own name."""
+    return _rejoined(text.split(","), class_names)
+
+
+def _rejoined(parts: list[str], class_names: Sequence[str]) -> list[str]:
+    known = {re.sub(r"\s*,\s*", ",", name): name for name in class_names if "," in name}
+    parts, chosen = [part.strip() for part in parts], []
+    while parts:
+        count = next((n for n in range(min(len(parts), 20), 1, -1) if ",".join(parts[:n]) in known), 1)
+        chosen.append(known[",".join(parts[:count])] if count > 1 else parts[0])
+        parts = parts[count:]
+    return chosen
+
+
+def class_list(classes: Any) -> tuple[str, ...]:
+    """`data.classes`, from a sequence or from text with commas."""
+    if isinstance(classes, str) and re.fullmatch(r"\s*(\(.*\)|\[.*\])\s*", classes):
+        classes = re.sub(r"""['"]?\s*,\s*['"]?""", ",", classes.strip()[1:-1]).strip("'\"")
+    items = classes.split(",") if isinstance(classes, str) else classes if isinstance(classes, Iterable) else [classes]
+    return tuple(text for item in items if (text := str(item).strip()))
+
+
+def chosen_classes(classes: Sequence[str | int], class_names: Sequence[str]) -> list[int]:
+    """The labels of `data.classes`, in the data's own order."""
+    if not class_names:
+        raise UserError("data.classes cannot take effect, since the data has no classes. See data.labels.")
+    texts = _rejoined([one for one in classes if isinstance(one, str)], class_names)
+    return sorted(set(class_indices([*texts, *(one for one in classes if not isinstance(one, str))], class_names)))
 
 
 def _loose(name: str) -> str:

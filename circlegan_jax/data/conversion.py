@@ -4,6 +4,7 @@ A shard is whole or absent, and the manifest comes last. So the work goes on fro
 processes can share it through a folder or a bucket, with no message between them.
 """
 
+import collections
 import concurrent.futures
 import contextlib
 import dataclasses
@@ -16,7 +17,7 @@ import numpy as np
 from etils import epath
 
 from circlegan_jax.data import prepared
-from circlegan_jax.data.decoding import check_size, decode_records
+from circlegan_jax.data.decoding import check_size, decode_records, notes_on
 from circlegan_jax.data.images import CORES, Target
 from circlegan_jax.data.records import Records
 from circlegan_jax.support import files
@@ -29,6 +30,7 @@ LEAST_SHARD_BYTES = 16 << 20
 CORES_PER_READER = 8  # that one stream from a bucket can keep busy
 POLL_SECONDS, MEETING_SECONDS = 2.0, 600
 BEGUN = "begun"
+LOOKED_AT = 32  # rows at most, for the shape and for notes on cropping
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,8 +42,10 @@ class Conversion:
 
     @classmethod
     def plan(cls, between: Callable[[int, int], Records], size: int, target: Target) -> "Conversion":
-        ((_, first, _),) = decode_records(between(0, 1), target)
-        return cls(between(0, size), between, target, first.shape)
+        first = list(decode_records(between(0, min(size // 100 + 1, LOOKED_AT)), target))
+        shape, originals = first[0].pixels.shape, collections.Counter(one.original for one in first if one.original)
+        notes = tuple(f"Among the first {len(first)}: {note}" for note in notes_on(originals, shape))
+        return cls(dataclasses.replace(between(0, size), notes=notes), between, target, shape)
 
     @property
     def nbytes(self) -> int:
@@ -101,7 +105,7 @@ class Conversion:
         def write(index: int) -> None:
             labels, records = [], self.between(shards[index].start, shards[index].stop)
             with files.replacing(folder / prepared.shard_name(index), sole_writer=True) as shard:
-                for record, pixels, _ in decode_records(records, self.target, math.ceil(CORES / readers)):
+                for record, pixels, *_ in decode_records(records, self.target, math.ceil(CORES / readers)):
                     if stopping.is_set():
                         raise concurrent.futures.CancelledError
                     check_size(record, pixels, self.shape)

@@ -1,15 +1,17 @@
 """What every source opens as."""
 
 import dataclasses
+import itertools
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from circlegan_jax.data.classes import readable
+from circlegan_jax.data.classes import chosen_classes, readable
+from circlegan_jax.data.fitting import fitting_notes
 from circlegan_jax.data.images import Target, stack_on_all_cores, to_pixels
-from circlegan_jax.support.errors import listing
+from circlegan_jax.support.errors import UserError, listing
 from circlegan_jax.support.hashing import digest_of
 
 MEMORY_LIMIT = 2 << 30  # bytes of decoded images that are held in memory
@@ -30,6 +32,8 @@ class Dataset(Sequence[tuple[np.ndarray, int]]):
     in_memory: bool = False
     split: str | None = None  # None where the source has no splits
     origin: str = ""  # the first source's name, which preparing keeps
+    labelled_by: str = ""  # where the classes came from, in words
+    notes: tuple[str, ...] = ()  # on what was left out of the source, or changed
 
     @classmethod
     def of_arrays(cls, images: np.ndarray, labels: np.ndarray, class_names: list[str], digest: str) -> "Dataset":
@@ -79,6 +83,26 @@ class Dataset(Sequence[tuple[np.ndarray, int]]):
             self, read=lambda at: self.read(rows[at]), size=len(rows), labels=labels, digest=digest
         )
 
+    def relabelled(self, mapping: np.ndarray, class_names: list[str]) -> "Dataset":
+        """With each label replaced by `mapping[label]`."""
+        labels, digest = mapping[self.labels], digest_of(self.digest, mapping)
+        return dataclasses.replace(
+            self,
+            read=lambda rows: (self.read(rows)[0], labels[rows]),
+            labels=labels,
+            class_names=class_names,
+            digest=digest,
+        )
+
+    def of_classes(self, classes: Sequence[str | int]) -> "Dataset":
+        """Those classes alone, by name or index, in the order that they have here."""
+        if not classes or len(kept := chosen_classes(classes, self.class_names)) == len(self.class_names):
+            return self
+        mapping = np.searchsorted(kept, np.arange(len(self.class_names))).astype(np.int32)
+        if not len(rows := np.flatnonzero(np.isin(self.labels, kept))):
+            raise UserError(f"The classes in data.classes ({listing(classes)}) have no images.")
+        return self.subset(rows).relabelled(mapping, [self.class_names[label] for label in kept])
+
     def converted(self, target: Target) -> "Dataset":
         """The same rows, resized as they are read."""
         if (shape := target.shape_for(self.shape)) == self.shape:
@@ -100,14 +124,24 @@ class Dataset(Sequence[tuple[np.ndarray, int]]):
             images[256 * index :][:256], labels[256 * index :][:256] = chunk
         return dataclasses.replace(self, read=lambda rows: (images[rows], labels[rows]), labels=labels, in_memory=True)
 
+    @property
+    def remarks(self) -> list[str]:
+        """All that its owner may not expect: what was left out, cropped heavily or enlarged."""
+        steps = itertools.pairwise((*self.earlier_shapes, self.shape))
+        resized = (fitting_notes({(old[0], old[1]): self.size}, (new[0], new[1])) for old, new in steps)
+        empty = [name for name, count in zip(self.class_names, self.class_counts, strict=True) if not count]
+        unlearnt = (
+            [f"These classes have no images, so nothing can be learnt of them: {listing(empty)}."] if empty else []
+        )
+        return [*self.notes, *itertools.chain(*resized), *unlearnt]
+
     def describe(self) -> str:
-        """Its size and its classes, in a line."""
-        summary = f"{self.size:,} images of {'x'.join(map(str, self.shape))}"
-        if self.detail < min(self.shape[:2]):
-            summary += f" (enlarged from {self.detail} px)"
-        if not self.class_names:
-            return f"{summary}, with no classes"
+        """Its size and its classes in a line, and a line for each remark."""
+        height, width, channels = self.shape
+        colours = {1: "grey", 2: "grey and alpha", 3: "RGB", 4: "RGBA"}[channels]
         names = [
             f"{readable(name)} ({count:,})" for name, count in zip(self.class_names, self.class_counts, strict=True)
         ]
-        return f"{summary} in {len(names):,} classes: {listing(names)}"
+        origin = f", from {self.labelled_by}" if self.labelled_by else ""
+        classes = f"in {len(names):,} classes{origin}: {listing(names)}" if names else "with no classes"
+        return "\n  ".join([f"{self.size:,} {colours} images of {width}x{height}, {classes}", *self.remarks])

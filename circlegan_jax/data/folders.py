@@ -4,41 +4,43 @@ import contextlib
 import lzma
 import os
 import pathlib
-import sys
 import tarfile
 import zipfile
 import zlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 
+from circlegan_jax.data.decoding import true_depth
+from circlegan_jax.data.first_layout import find_first_layout
 from circlegan_jax.data.images import MAX_FILE_BYTES, is_image_name
-from circlegan_jax.data.layout import find_layout, is_hidden
+from circlegan_jax.data.layout import find_layout
+from circlegan_jax.data.reading import Reading
 from circlegan_jax.data.records import Record, Records
-from circlegan_jax.support.errors import UserError, listing
+from circlegan_jax.data.table_labels import Reader
+from circlegan_jax.data.tables import SUFFIXES
+from circlegan_jax.data.trees import is_hidden
+from circlegan_jax.support.errors import UserError
 from circlegan_jax.support.hashing import digest_of
 
 MAX_MEMBERS = 5_000_000
 MAX_UNPACKED_BYTES = 1 << 40
-Reader = Callable[[Iterable[str]], Iterator[tuple[str, bytes]]]  # the named files, in any order
 
 
 def stamp(path: pathlib.Path) -> str:
-    """Changes whenever an image does, without reading one. Change times catch edits that keep the old date."""
+    """Changes with any image or table, without reading one. Change times catch edits that keep the old date."""
     stats = _walk(path) if path.is_dir() else {"": path.stat()}
-    wanted = (name for name in stats if not name or is_image_name(name) or name.endswith("val_annotations.txt"))
+    wanted = (name for name in stats if not name or is_image_name(name) or name.lower().endswith(SUFFIXES))
     return digest_of(
         sorted((name, stats[name].st_size, stats[name].st_mtime_ns, stats[name].st_ctime_ns) for name in wanted)
     )
 
 
-def open_records(path: pathlib.Path, split: str) -> Records:
+def open_records(path: pathlib.Path, reading: Reading) -> Records:
     with _naming_damage(path):
-        sizes, reader = _folder(path) if path.is_dir() else _tar(path) if tarfile.is_tarfile(path) else _zip(path)
-        layout = find_layout(sizes, split, str(path), lambda name: next(reader([name]))[1])
-    if layout.skipped:
-        print(
-            f"Skipping {len(layout.skipped):,} files that are not images of the set: {listing(layout.skipped, 3)}",
-            file=sys.stderr,
-        )
+        names, reader = _folder(path) if path.is_dir() else _tar(path) if tarfile.is_tarfile(path) else _zip(path)
+        if first := reading.rules == 1:
+            layout = find_first_layout(names, reading.split, str(path), reader)
+        else:
+            layout = find_layout(names, reading, str(path), reader)
     rows = {name: row for row, name in enumerate(layout.names)}
 
     def scan() -> Iterator[Record]:
@@ -46,7 +48,23 @@ def open_records(path: pathlib.Path, split: str) -> Records:
             for name, content in reader(rows):
                 yield Record(rows[name], f"{path}/{name}", content, layout.labels[rows[name]])
 
-    return Records(scan, len(rows), layout.class_names, split if layout.has_splits else None, path.name)
+    def measure_bits() -> int:
+        """Over every split, so that all are scaled alike."""
+        with _naming_damage(path):
+            return true_depth((content for _, content in reader(layout.every_split)), len(layout.every_split))
+
+    return Records(
+        scan,
+        len(rows),
+        layout.class_names,
+        reading.split if layout.has_splits else None,
+        path.name,
+        labelled_by=layout.labelled_by,
+        notes=layout.notes,
+        bits=16 if first else None,
+        measure_bits=measure_bits,
+        refuse_stacks=not first,
+    )
 
 
 @contextlib.contextmanager
@@ -96,26 +114,20 @@ def _folder(path: pathlib.Path) -> tuple[dict[str, int], Reader]:
 
 
 def _zip(path: pathlib.Path) -> tuple[dict[str, int], Reader]:
-    def members(archive: zipfile.ZipFile) -> dict[str, zipfile.ZipInfo]:
-        found: dict[str, zipfile.ZipInfo] = {}
-        for member in (member for member in archive.infolist() if not member.is_dir()):
-            if found.setdefault(name := _zip_name(member), member).CRC != member.CRC and is_image_name(name):
-                raise UserError(f"{path} holds two different files named {name}. Unpack it, or make it again.")
-        return found
-
-    def read(names: Iterable[str]) -> Iterator[tuple[str, bytes]]:
-        with zipfile.ZipFile(path) as archive:
-            by_name = members(archive)
-            yield from ((name, archive.read(by_name[name])) for name in names)
-
-    with zipfile.ZipFile(path) as archive:
-        return _within_limits(path, ((name, member.file_size) for name, member in members(archive).items())), read
+    archive = zipfile.ZipFile(path)  # It is read once, and closed with its reader.
+    members: dict[str, zipfile.ZipInfo] = {}
+    for member in (member for member in archive.infolist() if not member.is_dir()):
+        if members.setdefault(name := _zip_name(member), member).CRC != member.CRC and is_image_name(name):
+            raise UserError(f"{path} holds two different files named {name}. Unpack it, or make it again.")
+    sizes = _within_limits(path, ((name, member.file_size) for name, member in members.items()))
+    return sizes, lambda names: ((name, archive.read(members[name])) for name in names)
 
 
 def _zip_name(member: zipfile.ZipInfo) -> str:
     """macOS and Info-ZIP write UTF-8 names without the flag that says so. Class names must match the folder's."""
-    with contextlib.suppress(UnicodeError):
-        return member.filename if member.flag_bits & 0x800 else member.filename.encode("cp437").decode()
+    if not (member.flag_bits & 0x800 or member.filename.isascii()):
+        with contextlib.suppress(UnicodeError):
+            return member.filename.encode("cp437").decode()
     return member.filename
 
 

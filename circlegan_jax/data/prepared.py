@@ -4,9 +4,11 @@ manifest.json       the format version, shape, class names and digest; written l
 labels.npy          int32
 checksums.npy       uint32, one for each row. Folders from the first release have none.
 test/               the source's labelled test split, if it has one, in this same form
+reals.png           some of the images, to look at
 images-00000.bin    uint8 rows, `rows_per_shard` of them
 """
 
+import collections
 import contextlib
 import dataclasses
 import io
@@ -22,7 +24,8 @@ import numpy as np
 from etils import epath
 
 from circlegan_jax.data.dataset import Dataset
-from circlegan_jax.data.decoding import check_size, decode_all
+from circlegan_jax.data.decoding import Original, check_size, decode_all, notes_on
+from circlegan_jax.data.depth import UnknownDepth
 from circlegan_jax.data.images import Target
 from circlegan_jax.data.records import Records
 from circlegan_jax.support import files
@@ -32,6 +35,7 @@ from circlegan_jax.support.hashing import checksum_of, checksum_of_json, digest_
 FORMAT = "circlegan-prepared"
 FORMAT_VERSION = 1
 MANIFEST, LABELS, CHECKSUMS, HELD_OUT = "manifest.json", "labels.npy", "checksums.npy", "test"
+GRID = "reals.png"
 SHARD_BYTES = 1 << 30
 
 
@@ -60,9 +64,20 @@ def read_manifest(folder: epath.Path) -> dict:
     return manifest
 
 
-def describe(folder: epath.Path) -> str:
-    """Without reading an image, so it serves for a bucket too."""
-    return _dataset(read_manifest(folder), read_array(folder / LABELS), read=None).describe()
+def open_in_place(folder: epath.Path) -> Dataset:
+    """For a look at a few rows, in a bucket too."""
+    manifest, labels = read_manifest(folder), read_array(folder / LABELS)
+    row_bytes = math.prod(manifest["shape"])
+
+    def read_row(row: int) -> np.ndarray:
+        shard, at = divmod(row, manifest["rows_per_shard"])
+        return np.frombuffer(files.read_range(folder / shard_name(shard), at * row_bytes, row_bytes), np.uint8)
+
+    return _dataset(
+        manifest,
+        labels,
+        lambda rows: (np.stack(list(map(read_row, rows.tolist()))).reshape(-1, *manifest["shape"]), labels[rows]),
+    )
 
 
 def open_prepared(folder: pathlib.Path) -> Dataset:
@@ -114,7 +129,8 @@ def write_array(path: files.PathLike, array: np.ndarray) -> None:
 def _dataset(manifest: dict, labels: np.ndarray, read: Any) -> Dataset:
     shape, earlier = tuple(manifest["shape"]), tuple(map(tuple, manifest["earlier_shapes"]))
     names, place = manifest["class_names"], {"split": manifest["split"], "origin": manifest["origin"]}
-    return Dataset(read, manifest["size"], shape, names, manifest["digest"], labels, earlier, **place)
+    told = {"labelled_by": manifest.get("labelled_by", ""), "notes": tuple(manifest.get("notes", ()))}
+    return Dataset(read, manifest["size"], shape, names, manifest["digest"], labels, earlier, **place, **told)
 
 
 def write_prepared(records: Records, target: Target, folder: pathlib.Path) -> None:
@@ -123,7 +139,12 @@ def write_prepared(records: Records, target: Target, folder: pathlib.Path) -> No
     shutil.rmtree(draft, ignore_errors=True)
     draft.mkdir(parents=True)
     try:
-        _write(records, target, draft)
+        try:
+            _write(records, target, draft)
+        except UnknownDepth:
+            bits = records.measure_bits()
+            note = f"The 16-bit files hold {bits} bits, so 0 to {2**bits - 1:,} is scaled to 0 to 255."
+            _write(dataclasses.replace(records, bits=bits, notes=(*records.notes, note)), target, draft)
         draft.rename(folder)
     finally:
         shutil.rmtree(draft, ignore_errors=True)
@@ -137,10 +158,12 @@ def _write(records: Records, target: Target, folder: pathlib.Path) -> None:
     labels, hashes = np.zeros(records.size, np.int32), np.zeros((records.size, 32), np.uint8)
     checksums = np.zeros(records.size, np.uint32)
     shape: tuple[int, ...] = ()
-    per_shard = 0
+    per_shard, originals = 0, collections.Counter[Original]()
     with contextlib.ExitStack() as stack:
         shards: list[io.BufferedWriter] = []
-        for record, pixels, content_hash in decode_all(records, target, "Decoding"):
+        for record, pixels, content_hash, original in decode_all(records, target, "Decoding"):
+            if original:
+                originals[original] += 1
             if not shape:
                 shape, per_shard = pixels.shape, max(SHARD_BYTES // pixels.nbytes, 1)
                 files.check_room(folder, records.size * pixels.nbytes, "The decoded images")
@@ -157,7 +180,8 @@ def _write(records: Records, target: Target, folder: pathlib.Path) -> None:
             os.fsync(shard.fileno())
     write_array(folder / CHECKSUMS, checksums)
     write_array(folder / LABELS, labels)
-    records = dataclasses.replace(records, digest=records.digest or digest_of(hashes, labels))
+    notes = records.notes + notes_on(originals, shape)
+    records = dataclasses.replace(records, digest=records.digest or digest_of(hashes, labels), notes=notes)
     write_manifest(epath.Path(folder), records, shape, per_shard)
 
 
@@ -174,6 +198,8 @@ def write_manifest(folder: epath.Path, records: Records, shape: tuple[int, ...],
         "origin": records.origin,
         "digest": records.digest,
         "earlier_shapes": records.earlier_shapes,
+        "labelled_by": records.labelled_by,
+        "notes": records.notes,
         "checksums": {name: checksum_of(read_array(folder / name)) for name in (LABELS, CHECKSUMS)},
     }
     files.write_json(folder / MANIFEST, manifest | {"checksum": checksum_of_json(manifest)})

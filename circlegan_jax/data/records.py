@@ -23,3 +23,8 @@ class Records:
     origin: str = ""  # the first source's name, without its folder
     digest: str | None = None  # None: hash the content while decoding it
     earlier_shapes: tuple[tuple[int, ...], ...] = ()
+    labelled_by: str = ""
+    notes: tuple[str, ...] = ()
+    bits: int | None = 16  # the true depth of its 16-bit files. None: `measure_bits` finds it, should there be any.
+    measure_bits: Callable[[], int] = lambda: 16
+    refuse_stacks: bool = True

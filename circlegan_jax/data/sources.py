@@ -1,29 +1,32 @@
-"""Opens any source as a Dataset, and prepares any source."""
+"""Opens any source as a Dataset."""
 
-import contextlib
 import dataclasses
 import math
+import os
 import pathlib
 import shutil
-import tempfile
-from collections.abc import Iterator
+import sys
+from collections.abc import Iterable
+from typing import Any
 
+import numpy as np
 from etils import epath
-from filelock import FileLock
 
-from circlegan_jax.data import cache, folders, prepared
-from circlegan_jax.data.arrays import open_npz
-from circlegan_jax.data.classes import ASSETS
+from circlegan_jax.data import arrays, cache, folders, prepared
+from circlegan_jax.data.classes import ASSETS, Classes, class_list
 from circlegan_jax.data.dataset import Dataset
 from circlegan_jax.data.images import Target
-from circlegan_jax.data.layout import MissingSplit, split_name
-from circlegan_jax.data.records import Record, Records
+from circlegan_jax.data.reading import Reading
+from circlegan_jax.data.splits import MissingSplit, split_name
 from circlegan_jax.data.tfds_opening import Job, TFDSImages
 from circlegan_jax.support import files
 from circlegan_jax.support.errors import UserError, listing
 from circlegan_jax.support.hashing import digest_of
+from circlegan_jax.support.sizes import Size
 
 BUILTIN = "builtin:fashion_mnist"
+KINDS = "a folder, an archive, an .npz, an .npy or tfds:NAME"
+Source = files.PathLike | np.ndarray
 
 
 def absolute_source(source: str) -> str:
@@ -32,139 +35,130 @@ def absolute_source(source: str) -> str:
 
 
 def open_dataset(
-    source: files.PathLike,
-    image_size: int | None = None,
+    source: Source,
+    image_size: Size | None = None,
     channels: int | None = None,
     split: str = "train",
     data_dir: str = "",
-    may_download: bool = True,
-    job: Job | None = None,
+    *,
+    labels: Any = "",
+    label_column: str = "",
+    classes: Classes = None,
 ) -> Dataset:
-    """A sequence of (uint8 HWC image, label), with `class_names`.
+    """A sequence of (uint8 HWC image, label), with `class_names`. It prints what it leaves out or changes.
 
-    `source` is a folder, a zip or tar archive, an .npz, prepared data, or `tfds:NAME` under `data_dir`. Images are
-    centre-cropped and resized to `image_size`, or keep the size they have. A `split` that it lacks is refused.
-    A large TFDS set is converted once, and the processes of a `job` share that work.
+    `source` is a folder, a zip or tar archive, an .npz or .npy, prepared data, `tfds:NAME` under `data_dir`, or a uint8
+    NHWC array. A `split` that it lacks is refused. Images are centre-cropped and resized to `image_size`, such as 64 or
+    "96x64" (width by height), or keep the size they have. `channels` is 1, 3, or 4 for RGBA.
+
+    `labels` is empty to work them out, "none", "depth:N" for the folders N levels down, "leaves" for the innermost
+    folders, or a table's path, with its `label_column`. For an array, it has each image's number or name.
+    `classes` picks some of the classes, by name or index.
     """
-    source, target = str(source), Target(image_size, channels)
-    if source.startswith("tfds:"):
-        return TFDSImages.find(source, target, split, data_dir, may_download, job).open()
-    path = _local_path(source, split)
-    if stored := _stored_split(source, path, split):
-        return stored.converted(target).loaded() if stored.in_memory else stored.converted(target)
-    return _decoded_once(path, split, target)
+    opened, reading = understood(source, split, data_dir, labels, label_column, classes)
+    dataset = open_source(opened, Target(image_size, channels), reading)
+    if dataset.remarks:
+        print(dataset.describe(), file=sys.stderr)
+    return dataset
 
 
-def measure(source: str, split: str, target: Target) -> tuple[int, int, int]:
+def understood(
+    source: Source, split: str, data_dir: str, labels: Any, label_column: str, classes: Classes
+) -> tuple[str | Dataset, Reading]:
+    """The arguments of `open_dataset`, in the forms that the rest takes."""
+    listed = tuple(classes) if isinstance(classes, Iterable) and not isinstance(classes, str) else None
+    chosen = (classes,) if isinstance(classes, int) else listed or class_list(classes or ())
+    in_words = labels is None or isinstance(labels, str | os.PathLike)
+    reading = Reading(
+        split, data_dir, os.fspath(labels or "") if in_words else "", label_column or "", chosen
+    ).located()
+    if not isinstance(source, str | os.PathLike):
+        reading.refuse_labels("An array")
+        return arrays.of_arrays(np.asarray(source), None if in_words else labels, [], "the array", ""), reading
+    if not in_words:
+        raise UserError("An array of labels goes with an array of images. For files, give `labels` a table's path.")
+    return str(source), reading
+
+
+def open_source(source: str | Dataset, target: Target, reading: Reading, job: Job | None = None) -> Dataset:
+    """A large TFDS set is converted once, and the processes of a `job` share that work."""
+    if isinstance(source, str) and source.startswith("tfds:"):
+        reading.refuse_labels(source)
+        alone = not job or job.count == 1
+        whole = TFDSImages.find(source, target, reading.split, reading.data_dir, alone, job).open()
+        return _chosen(whole, reading).loaded() if reading.classes else _chosen(whole, reading)
+    if stored := open_stored(source, reading):
+        converted = stored.converted(keeping_alpha(target, source, stored))
+        return converted.loaded() if stored.in_memory else converted
+    return _decoded_once(local_path(str(source), reading.split), target, reading)
+
+
+def measure(source: str, target: Target, reading: Reading) -> tuple[int, int, int]:
     """A local source's images and classes, and the bytes that opening it would add to the cache. Not for TFDS."""
-    if stored := _stored_split(source, _local_path(source, split), split):
+    if stored := open_stored(source, reading):
         return len(stored), len(stored.class_names), 0
-    path = _local_path(source, split)
-    records, cached = folders.open_records(path, split), cache.place(*_cache_key(path, split, target)).exists()
-    return (
-        records.size,
-        len(records.class_names),
-        0 if cached else records.size * math.prod(target.shape_for((0, 0, 3))),
-    )
+    path = local_path(source, reading.split)
+    records, cached = folders.open_records(path, reading), cache.place(*_cache_key(path, target, reading)).exists()
+    needed = 0 if cached else records.size * math.prod(target.shape_for((0, 0, 3)))
+    return records.size, len(records.class_names), needed
 
 
-def prepare(
-    source: files.PathLike,
-    out: files.PathLike,
-    image_size: int | None = None,
-    channels: int | None = None,
-    split: str = "train",
-    data_dir: str = "",
-) -> str:
-    """Decodes and resizes a source into the folder `out`, which is then a faster source, and describes what it wrote.
-
-    The other arguments are as in `open_dataset`. The source's labelled test split goes with its training split.
-    """
-    source, target, destination = str(source), Target(image_size, channels), files.resolve(out)
-    with FileLock(files.cache_dir("data") / f"{digest_of(str(destination))}.lock"):
-        _prepare_split(source, target, split, data_dir, destination)
-        for held_out in ("test", "validation") if split == "train" else ():
-            with contextlib.suppress(MissingSplit):
-                if _has_classes(source, held_out, data_dir):
-                    _prepare_split(source, target, held_out, data_dir, destination / prepared.HELD_OUT)
-                    break
-    return prepared.describe(destination)
-
-
-def _has_classes(source: str, split: str, data_dir: str) -> bool:
-    if source.startswith("tfds:"):
-        return bool(TFDSImages.find(source, Target(), split, data_dir, False).found.records(0, 1).class_names)
-    return measure(source, split, Target())[1] > 0
-
-
-def _prepare_split(source: str, target: Target, split: str, data_dir: str, destination: epath.Path) -> None:
-    if source.startswith("tfds:"):
-        return TFDSImages.find(source, target, split, data_dir, may_download=True).prepare(destination)
-    files.require_empty(destination)
-    stored = _stored_split(source, path := _local_path(source, split), split)
-    _write(_records_of(stored, target) if stored else folders.open_records(path, split), target, destination)
-
-
-def _write(records: Records, target: Target, destination: epath.Path) -> None:
-    if not files.in_bucket(destination):
-        return prepared.write_prepared(records, target, pathlib.Path(destination))
-    with tempfile.TemporaryDirectory(dir=files.cache_dir("data")) as scratch:
-        prepared.write_prepared(records, target, pathlib.Path(scratch, "data"))
-        cache.upload(epath.Path(scratch, "data"), destination)
-
-
-def _stored_split(source: str, path: pathlib.Path, split: str) -> Dataset | None:
+def open_stored(source: str | Dataset, reading: Reading) -> Dataset | None:
     """Opens a source that holds pixels rather than image files. "train", the default, is the split that it holds."""
-    if path.is_dir() and prepared.is_prepared(path):
-        in_bucket = files.in_bucket(source)
-        held = [cache.open_copy(files.resolve(source)) if in_bucket else prepared.open_prepared(path)]
+    split = reading.split
+    if isinstance(source, Dataset):
+        held, source = [source], "The array"
+    elif prepared.is_prepared(path := local_path(source, split)):
+        reading.refuse_labels(source)
+        held = [cache.open_copy(files.resolve(source)) if files.in_bucket(source) else prepared.open_prepared(path)]
         if split != "train" and prepared.is_whole(path / prepared.HELD_OUT):
             held.append(prepared.open_prepared(path / prepared.HELD_OUT))
-    elif path.is_file() and path.suffix.lower() == ".npz":
-        held = [dataclasses.replace(open_npz(path), split=split if source == BUILTIN else None)]
+    elif path.is_file() and path.suffix.lower() in arrays.SUFFIXES:
+        found = arrays.open_file(path, reading)
+        held = [dataclasses.replace(found, split=split, labelled_by="") if source == BUILTIN else found]
     else:
         return None
     names = [one.split or "train" for one in held]
     chosen = [one for one, name in zip(held, names, strict=True) if split_name(split) in ("train", split_name(name))]
     if not chosen:
         raise MissingSplit(f"{source} has no split {split!r}. It has {listing(names)}.")
-    return chosen[0]
+    return _chosen(chosen[0], reading)
 
 
-def _records_of(dataset: Dataset, target: Target) -> Records:
-    def scan() -> Iterator[Record]:
-        pairs = (pair for chunk in dataset.chunks() for pair in zip(*chunk, strict=True))
-        return (Record(row, f"row {row}", image, label) for row, (image, label) in enumerate(pairs))
-
-    return Records(
-        scan,
-        len(dataset),
-        dataset.class_names,
-        dataset.split,
-        dataset.origin,
-        dataset.digest,
-        dataset.converted(target).earlier_shapes,
-    )
+def keeping_alpha(target: Target, source: str | Dataset, stored: Dataset) -> Target:
+    """Prepared data has alpha only because that was asked for, so it keeps it."""
+    is_prepared = isinstance(source, str) and not source.lower().endswith(arrays.SUFFIXES)
+    return Target(target.size, target.channels or stored.shape[2]) if is_prepared else target
 
 
-def _decoded_once(path: pathlib.Path, split: str, target: Target) -> Dataset:
+def _chosen(dataset: Dataset, reading: Reading) -> Dataset:
+    if reading.labels == "none" and dataset.class_names:
+        return dataset.relabelled(np.zeros(len(dataset.class_names), np.int32), [])
+    return dataset.of_classes(reading.classes)
+
+
+def _decoded_once(path: pathlib.Path, target: Target, reading: Reading) -> Dataset:
     """Prepares a folder or an archive in the cache. That also finds every bad file before training starts."""
 
     def decode_and_open() -> Dataset:
         if not prepared.is_whole(folder):
             shutil.rmtree(folder, ignore_errors=True)
-            prepared.write_prepared(folders.open_records(path, split), target, folder)
+            prepared.write_prepared(folders.open_records(path, reading), target, folder)
         return prepared.open_prepared(folder).loaded()
 
-    with cache.entry(*_cache_key(path, split, target)) as folder:
+    with cache.entry(*_cache_key(path, target, reading)) as folder:
         return cache.rebuilding(folder, decode_and_open)
 
 
-def _cache_key(path: pathlib.Path, split: str, target: Target) -> tuple[object, str]:
-    return ((str(path), split), target, prepared.FORMAT_VERSION), folders.stamp(path)
+def _cache_key(path: pathlib.Path, target: Target, reading: Reading) -> tuple[object, str]:
+    table = (
+        files.resolve(reading.table).read_bytes() if reading.table and files.resolve(reading.table).is_file() else b""
+    )
+    stamp = digest_of(folders.stamp(path), np.frombuffer(table, np.uint8))
+    return (str(path), reading, target, prepared.FORMAT_VERSION), stamp
 
 
-def _local_path(source: str, split: str) -> pathlib.Path:
+def local_path(source: str, split: str) -> pathlib.Path:
     if source.startswith("builtin:"):
         if source != BUILTIN or split not in ("train", "test"):
             raise MissingSplit(f"The package holds only {BUILTIN}, with splits train and test, not {source} {split}.")
@@ -175,9 +169,7 @@ def _local_path(source: str, split: str) -> pathlib.Path:
 
 def existing_path(source: str) -> epath.Path:
     if not source:
-        raise UserError(
-            "data.source is not set. Give a folder, an archive, an .npz or tfds:NAME: --config.data.source=..."
-        )
+        raise UserError(f"data.source is not set. Give {KINDS}: --config.data.source=...")
     if not (path := files.resolve(source)).exists():
-        raise UserError(f"The data source {path} does not exist. Give a folder, an archive, an .npz or tfds:NAME.")
+        raise UserError(f"The data source {path} does not exist. Give {KINDS}.")
     return path

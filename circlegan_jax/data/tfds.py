@@ -20,8 +20,8 @@ from tensorflow_datasets.proto import tf_example_pb2
 
 from circlegan_jax.data.dataset import Dataset
 from circlegan_jax.data.images import Target, stack_on_all_cores, to_pixels
-from circlegan_jax.data.layout import SPLITS, MissingSplit
 from circlegan_jax.data.records import Record, Records
+from circlegan_jax.data.splits import SPLITS, MissingSplit
 from circlegan_jax.data.tfrecord import read_records
 from circlegan_jax.support import files
 from circlegan_jax.support.errors import UserError, first_line, listing
@@ -115,6 +115,7 @@ class TFDSSplit:
 
     @property
     def channels(self) -> int:
+        """Unless they are asked for, RGBA images are laid on white."""
         return 1 if self.builder.info.features[self._key(tfds.features.Image, "image")].shape[-1] == 1 else 3
 
     def records(self, start: int, stop: int) -> Records:
@@ -124,7 +125,9 @@ class TFDSSplit:
         def scan() -> Iterator[Record]:
             return (parse(row, serialized) for row, serialized in enumerate(self._serialized(start, stop), start))
 
-        return Records(scan, stop - start, class_names, self.split, f"tfds:{self.name}", self.digest)
+        return Records(
+            scan, stop - start, class_names, self.split, f"tfds:{self.name}", self.digest, labelled_by="TFDS"
+        )
 
     def check_files(self) -> None:
         present = {path.name for path in files.children(files.resolve(self.builder.data_dir))}

@@ -137,7 +137,7 @@ class TFDSImages:
             with contextlib.suppress(Damaged):  # or absent
                 return prepared.read_array(path)
             labels = np.zeros(len(self.found), np.int32)
-            for record, _, _ in decode_all(self.conversion.records, Target(1), "Checking every image, once"):
+            for record, *_ in decode_all(self.conversion.records, Target(1), "Checking every image, once"):
                 labels[record.row] = record.label
             prepared.write_array(path, labels)
             return labels

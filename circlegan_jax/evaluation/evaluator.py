@@ -55,7 +55,7 @@ class Evaluator:
     def for_training(cls, settings: Settings, dataset: Dataset) -> "Evaluator":
         """Finds now what would stop the first scoring, hours in."""
         data, count = settings.data, settings.evaluation.num_samples
-        evaluator = cls(settings.evaluation, Reference(dataset, data.source, data.data_dir))
+        evaluator = cls(settings.evaluation, Reference(dataset, data.source, data.reading))
         names = dataset.class_names if data.num_classes and settings.generator.network.uses_labels else []
         evaluator.check(
             dataclasses.replace(dataset, size=count, class_names=names, labels=evaluator.labels(names, count))
@@ -182,6 +182,11 @@ class Evaluator:
             values["kid"], protocol["kid_std"] = metrics.kernel_distance(fake.values, real.values)
         if self.wanted & BY_NEIGHBOURS:
             values |= neighbours.precision_recall_density_coverage(real.values, fake.values)
+            if (share := values.pop("with_no_radius")) > 0:
+                protocol["duplicates"] = (
+                    f"{share:.0%} of the images have {neighbours.NEIGHBOURS} or more duplicates, so their radii are "
+                    "zero, which lowers precision, recall, density and coverage. Remove duplicates from real data."
+                )
             protocol["neighbours"] = neighbours.NEIGHBOURS
         if "class_fid" in self.wanted:
             protocol["class_fids"] = distances = _class_distances(fake, real, images.class_names)

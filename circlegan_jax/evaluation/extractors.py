@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from circlegan_jax.data.images import as_rgb
 from circlegan_jax.evaluation import dinov2, inception, weights
 from circlegan_jax.support.errors import UserError, listing
 
@@ -57,17 +58,13 @@ def pretrained_extractor(name: str, local: str = "") -> Extractor:
     return extractor
 
 
-def _rgb(images: np.ndarray) -> np.ndarray:
-    return np.broadcast_to(images, (*images.shape[:3], 3))
-
-
 def _inception(name: str, path: pathlib.Path) -> Extractor:
     digest, original = weights.sha256(path), name == "inception"
     # Only the published weights give scores that are called plain FID and IS.
     suffix = "_torchvision" if not original else "" if digest == INCEPTION_SHA256 else "_custom"
     variables = inception.fold_norms(weights.read_tensors(path))
     apply = functools.partial(inception.inception, original=original)
-    return Extractor(name, suffix, digest, "TensorFlow 1 bilinear to 299", variables, apply, _rgb)
+    return Extractor(name, suffix, digest, "TensorFlow 1 bilinear to 299", variables, apply, as_rgb)
 
 
 def _dinov2(size: str, path: pathlib.Path) -> Extractor:
@@ -76,5 +73,5 @@ def _dinov2(size: str, path: pathlib.Path) -> Extractor:
         raise TypeError(f"they are {width} wide, not {dinov2.WIDTHS[size]}")
     resize = "Pillow bicubic to 224"
     return Extractor(
-        name, f"_{name}", weights.sha256(path), resize, variables, dinov2.dinov2, lambda x: dinov2.resize(_rgb(x))
+        name, f"_{name}", weights.sha256(path), resize, variables, dinov2.dinov2, lambda x: dinov2.resize(as_rgb(x))
     )

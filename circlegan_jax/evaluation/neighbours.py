@@ -44,7 +44,7 @@ def _balls(rows: jax.Array, others: jax.Array, radii: jax.Array) -> tuple[jax.Ar
 
 
 def precision_recall_density_coverage(real: np.ndarray, fake: np.ndarray) -> dict[str, float]:
-    """As Naeem et al. (2020) define all four, with k = 5 and open balls."""
+    """As Naeem et al. (2020) define all four, with k = 5 and open balls. Also the share of balls that are empty."""
     mesh, centre = meshes.make_mesh(), real.mean(0)  # Centring keeps digits that float32 distances need.
     block = min(BLOCK, max(len(real), len(fake))) * mesh.size
     bar = progress(None, "Neighbours", total=2 * (len(real) + len(fake)), unit=" images", delay=1)
@@ -68,6 +68,7 @@ def precision_recall_density_coverage(real: np.ndarray, fake: np.ndarray) -> dic
         "recall": float((in_fake_balls > 0).mean()),
         "density": float(in_real_balls.mean() / NEIGHBOURS),
         "coverage": float((nearest_fake < real_radii).mean()),
+        "with_no_radius": float((np.concatenate([real_radii, fake_radii]) == 0).mean()),
     }
 
 

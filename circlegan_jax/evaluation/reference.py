@@ -3,18 +3,22 @@
 import contextlib
 import dataclasses
 import functools
+from typing import Any
 
 import numpy as np
 
 from circlegan_jax.config.privacy import ELSEWHERE
+from circlegan_jax.config.sections import DataSettings
 from circlegan_jax.data.classes import folder_name
 from circlegan_jax.data.dataset import Dataset
-from circlegan_jax.data.layout import MissingSplit
-from circlegan_jax.data.sources import absolute_source, open_dataset
+from circlegan_jax.data.images import Target
+from circlegan_jax.data.reading import Reading
+from circlegan_jax.data.sources import absolute_source, open_source
+from circlegan_jax.data.splits import MissingSplit
 from circlegan_jax.models.sampling import Model
 from circlegan_jax.runs.workdir import Workdir
 from circlegan_jax.support.errors import UserError, listing
-from circlegan_jax.support.hashing import digest_of
+from circlegan_jax.support.sizes import size_of
 
 
 def relabelled(dataset: Dataset, class_names: list[str], role: str) -> Dataset:
@@ -27,37 +31,40 @@ def relabelled(dataset: Dataset, class_names: list[str], role: str) -> Dataset:
         raise UserError(
             f"{role} have classes that the reference lacks: {listing(unknown)}. It has {listing(class_names)}."
         )
-    mapping = np.array([index[name] for name in dataset.class_names], np.int32)
-
-    def read(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        images, labels = dataset.read(rows)
-        return images, mapping[labels]
-
-    labels, digest = mapping[dataset.labels], digest_of(dataset.digest, mapping)
-    return dataclasses.replace(dataset, read=read, labels=labels, class_names=class_names, digest=digest)
+    return dataset.relabelled(np.array([index[name] for name in dataset.class_names], np.int32), class_names)
 
 
 @dataclasses.dataclass(frozen=True)
 class Reference:
     dataset: Dataset
     source: str
-    data_dir: str = ""
+    reading: Reading = dataclasses.field(default_factory=Reading)
 
     @classmethod
-    def of(cls, model: Model, source: str | None, split: str | None, data_dir: str | None) -> "Reference":
-        """The model's own training data, unless `source` names other, at the model's size."""
-        data, own = model.config["data"], not source
-        source, data_dir = str(source or data["source"]), data_dir or data["data_dir"]
-        split, job = split or (data["split"] if own else "train"), Workdir.at(model.path).job(may_write=False)
+    def of(
+        cls, model: Model, source: str | None, split: str | None, data_dir: str | None, **labelling: Any
+    ) -> "Reference":
+        """The model's own training data, unless `source` names other, at the model's size.
+
+        `labelling` has `labels` and `label_column`, where the user has given them.
+        """
+        data, own = DataSettings.of_run(model.config), not source
+        source, labelling = str(source or data.source), {name: str(value) for name, value in labelling.items() if value}
+        reading = data.reading if own else Reading()
+        given = {"split": split or reading.split, "data_dir": data_dir or data.data_dir, **labelling}
+        reading = dataclasses.replace(reading, **given).located()
         if source.startswith(ELSEWHERE):
             raise UserError(
                 f"An export does not say where its data, {source.removeprefix(ELSEWHERE)}, is. Give --reference."
             )
         try:
-            dataset = open_dataset(source, data["image_size"], data["channels"], split, data_dir, job.count == 1, job)
+            dataset = open_source(source, data.target, reading, Workdir.at(model.path).job(may_write=False))
         except UserError as error:
             raise (UserError(f"{error}\nIf the run's data has moved, give --reference.") if own else error) from None
-        return cls(dataset, absolute_source(source), data_dir)
+        if data.classes and model.data_class_names and set(model.data_class_names) <= set(dataset.class_names):
+            reading = dataclasses.replace(reading, classes=tuple(model.data_class_names))
+            dataset = dataset.of_classes(reading.classes)
+        return cls(dataset, absolute_source(source), reading)
 
     @functools.cached_property
     def labelled_test(self) -> Dataset | None:
@@ -65,7 +72,10 @@ class Reference:
         height, width, channels = self.dataset.shape
         for split in ("test", "validation") if self.dataset.split else ():
             with contextlib.suppress(MissingSplit):
-                test = open_dataset(self.source, height if height == width else None, channels, split, self.data_dir)
+                reading = dataclasses.replace(self.reading, split=split, classes=())
+                test = open_source(self.source, Target(size_of(height, width), channels), reading)
+                if self.reading.classes and test.class_names:
+                    test = test.of_classes([name for name in self.dataset.class_names if name in test.class_names])
                 if test.class_names and test.digest != self.dataset.digest:
                     return relabelled(test, self.dataset.class_names, "The test images")
         return None

@@ -8,6 +8,7 @@ import jax
 import numpy as np
 
 from circlegan_jax.config.sections import EvaluationSettings, Weights
+from circlegan_jax.data.reading import Reading
 from circlegan_jax.data.sources import absolute_source, open_dataset
 from circlegan_jax.evaluation import extractors
 from circlegan_jax.evaluation.evaluator import Evaluator
@@ -18,6 +19,7 @@ from circlegan_jax.runs.loading import load
 from circlegan_jax.runs.workdir import Workdir
 from circlegan_jax.support import files, outputs, runtime, schema
 from circlegan_jax.support.errors import UserError
+from circlegan_jax.support.sizes import Size
 
 
 def evaluate(
@@ -36,7 +38,9 @@ def evaluate(
     split: str | None = None,
     reference_split: str | None = None,
     data_dir: str | None = None,
-    image_size: int | None = None,
+    labels: files.PathLike | None = None,
+    label_column: str | None = None,
+    image_size: Size | None = None,
     batch_size: int | None = None,
     classifier_steps: int | None = None,
     classifier_depth: int | None = None,
@@ -68,7 +72,8 @@ def evaluate(
             outputs.check_out(out, "scores", overwrite, [config["data"]["source"]])
         model = checkpoint.model(settings.weights) if checkpoint else load(workdir, step, weights)
         needs_reals = settings.metrics != ("is",) or settings.extractor == "classifier"
-        real = Reference.of(model, reference, reference_split or split, data_dir) if needs_reals else None
+        place = (reference, reference_split or split, data_dir)
+        real = Reference.of(model, *place, labels=labels, label_column=label_column) if needs_reals else None
         record = Evaluator(settings, real, batch_size or 0).score_model(model, seed, truncation).to_json()
         if checkpoint and (run := Workdir.of_checkpoint(checkpoint.path)) and jax.process_index() == 0:
             with contextlib.suppress(OSError):  # This copy is for the report; someone else's run may be read-only.
@@ -77,13 +82,16 @@ def evaluate(
 
     def score_source(source: str) -> dict[str, Any]:
         settings, folder, real = chosen_settings({}, **given), data_dir or "", None
-        scored = open_dataset(source, image_size, split=split or "train", data_dir=folder)
+        labelling: dict[str, Any] = {"labels": str(labels or ""), "label_column": label_column or ""}
+        own = labelling if labels == "none" or not reference else {}
+        scored = open_dataset(source, image_size, split=split or "train", data_dir=folder, **own)
         if num and num < len(scored):
             random = np.random.RandomState(schema.checked(seed, schema.Seed, "seed"))
             scored = scored.subset(np.sort(random.permutation(len(scored))[:num]))
         if reference:
-            dataset = open_dataset(reference, image_size, split=reference_split or split or "train", data_dir=folder)
-            real = Reference(dataset, absolute_source(str(reference)), folder)
+            reading = Reading(reference_split or split or "train", folder, **labelling).located()
+            dataset = open_dataset(reference, image_size, None, reading.split, folder, **labelling)
+            real = Reference(dataset, absolute_source(str(reference)), reading)
         scores = Evaluator(settings, real, batch_size or 0).score(scored)
         protocol = {"source": absolute_source(source), "source_split": scored.split, **scores.protocol}
         return {**scores.values, "protocol": protocol}

@@ -98,10 +98,10 @@ class Deconv(AffineLayer):
 class LatentDeconv(AffineLayer):
     """An unpadded transposed convolution of a vector, seen as a 1x1 map."""
 
-    size: int = 4
+    sides: tuple[int, int] = (4, 4)
 
     def product(self, z: jax.Array) -> jax.Array:
-        kernel = make_kernel(self, self.style, (z.shape[-1], self.size, self.size, self.features))
+        kernel = make_kernel(self, self.style, (z.shape[-1], *self.sides, self.features))
         return matmul(z, kernel.reshape(len(kernel), -1)).reshape(z.shape[0], *kernel.shape[1:])
 
 

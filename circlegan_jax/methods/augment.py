@@ -5,6 +5,7 @@ from typing import Literal
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from circlegan_jax.methods.base import Regulariser, Values
 
@@ -12,6 +13,8 @@ Augmentation = Literal["color", "translation", "cutout"]
 
 
 def color(key: jax.Array, images: jax.Array) -> jax.Array:
+    if images.shape[3] == 4:  # Alpha is no colour.
+        return jnp.concatenate([color(key, images[..., :3]), images[..., 3:]], 3)
     brightness, saturation, contrast = jax.random.uniform(key, (3, len(images), 1, 1, 1))
     images = images + (brightness - 0.5)
     grey = images.mean(3, keepdims=True)
@@ -21,19 +24,20 @@ def color(key: jax.Array, images: jax.Array) -> jax.Array:
 
 
 def translation(key: jax.Array, images: jax.Array, reach: int = 0) -> jax.Array:
-    """Shifts by up to `reach` pixels, or an eighth of the side, filling with zeros."""
-    reach = reach or (images.shape[1] + 4) // 8
-    corners = jax.random.randint(key, (len(images), 2), 0, 2 * reach + 1)
-    padded = jnp.pad(images, ((0, 0), (reach, reach), (reach, reach), (0, 0)))
+    """Shifts by up to `reach` pixels, or an eighth of each side, filling with zeros."""
+    down, across = (reach or (side + 4) // 8 for side in images.shape[1:3])
+    corners = jax.random.randint(key, (len(images), 2), 0, 2 * np.array([down, across]) + 1)
+    padded = jnp.pad(images, ((0, 0), (down, down), (across, across), (0, 0)))
     return jax.vmap(lambda image, at: jax.lax.dynamic_slice(image, (*at, 0), images.shape[1:]))(padded, corners)
 
 
 def cutout(key: jax.Array, images: jax.Array) -> jax.Array:
-    """Zeroes a box of half the side, which may hang over the edge."""
-    size = images.shape[1]
-    side = (size + 1) // 2
-    starts = jax.random.randint(key, (2, len(images), 1), 0, size + 1 - side % 2) - side // 2
-    rows, columns = (starts <= jnp.arange(size)) & (jnp.arange(size) < starts + side)
+    """Zeroes a box of half of each side, which may hang over the edge."""
+    sizes = np.reshape(images.shape[1:3], (2, 1, 1))
+    sides = (sizes + 1) // 2
+    starts = jax.random.randint(key, (2, len(images), 1), 0, sizes + 1 - sides % 2) - sides // 2
+    covered = (starts <= jnp.arange(sizes.max())) & (jnp.arange(sizes.max()) < starts + sides)
+    rows, columns = covered[0, :, : images.shape[1]], covered[1, :, : images.shape[2]]
     return jnp.where(rows[:, :, None, None] & columns[:, None, :, None], 0, images)
 
 

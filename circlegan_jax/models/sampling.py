@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
-from circlegan_jax.config.sections import GeneratorSettings
+from circlegan_jax.config.sections import DataSettings, GeneratorSettings
 from circlegan_jax.data.classes import Classes, class_indices, readable
 from circlegan_jax.data.dataset import Dataset
 from circlegan_jax.layers.backend import Backend
@@ -37,8 +37,8 @@ class Design:
         """That of a run's config, in float32. It needs nothing of D or of the method."""
         family = GeneratorSettings.from_dict(config["generator"], config.get("origin", {}).get("code", ())).network
         # The forms for training on an accelerator have no forward mode, which a user's jvp would need.
-        backend, data = Backend(platform or ("cpu" if jax.default_backend() == "cpu" else "any")), config["data"]
-        return cls(family, Setup(data["image_size"], data["channels"], data["num_classes"], backend))
+        backend = Backend(platform or ("cpu" if jax.default_backend() == "cpu" else "any"))
+        return cls(family, dataclasses.replace(DataSettings.of_run(config).setup, backend=backend))
 
     @property
     def module(self) -> nn.Module:
@@ -203,5 +203,4 @@ class Model:
         def read(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             return self.render(self.latents(rows, seed, truncation), labels[rows]), labels[rows]
 
-        size, channels = self.design.setup.image_size, self.design.setup.channels
-        return Dataset(read, num, (size, size, channels), self.class_names, "", labels)
+        return Dataset(read, num, self.design.setup.image_shape, self.class_names, "", labels)

@@ -1,6 +1,7 @@
 """AM-GAN's networks (Zhou et al., 2018)."""
 
 import dataclasses
+import math
 from typing import ClassVar
 
 import flax.linen as nn
@@ -39,8 +40,8 @@ class AMGANGenerator(Generator):
 
     def draw(self, z: jax.Array, conditions: list[jax.Array | None]) -> jax.Array:
         first, *widths = self.spec.widths
-        x = Dense(self.first_size**2 * first, self.style, self.use_bias, name="dense")(z)
-        x = x.reshape(-1, self.first_size, self.first_size, first)
+        x = Dense(math.prod(self.first_sides) * first, self.style, self.use_bias, name="dense")(z)
+        x = x.reshape(-1, *self.first_sides, first)
         x = self.norm(leak=self.leak, name="dense_norm")(x, conditions[0])
         for index, (width, condition) in enumerate(zip(widths, conditions, strict=True)):
             x = Deconv(width, self.style, self.use_bias, size=self.kernel_size, cancelled=True, name=f"block{index}")(x)

@@ -22,12 +22,27 @@ from circlegan_jax.support.schema import PositiveInt
 class Setup:
     """What a network is built for: the data, the hardware, and for a trunk, the batch that it is about to see."""
 
-    image_size: int
-    channels: int
+    height: int
+    width: int
+    channels: int  # 1, 3, or 4 for RGBA
     num_classes: int  # 0 when unconditional
     backend: Backend = dataclasses.field(default_factory=Backend)
     paired: bool = False  # Reals and fakes alternate in the batch.
     fakes_only: bool = False  # Gradients are wanted only for the fakes among the images, as in G's update.
+
+    @property
+    def image_shape(self) -> tuple[int, int, int]:
+        """Height, width and channels."""
+        return self.height, self.width, self.channels
+
+    @property
+    def resolution(self) -> int:
+        """The shorter side, by which a feature map's size is named."""
+        return min(self.height, self.width)
+
+
+class UnsuitableSize(UserError):
+    """For a family's `fitted` to raise. The user is then told the nearest size that would do."""
 
 
 @dataclasses.dataclass(frozen=True)

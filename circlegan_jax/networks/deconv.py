@@ -1,6 +1,8 @@
 """The small SAGAN: a DCGAN with attention, and no residual blocks."""
 
 import dataclasses
+import functools
+from typing import Any
 
 import flax.linen as nn
 import jax
@@ -44,8 +46,8 @@ class DeconvGenerator(Generator):
     def draw(self, z: jax.Array, conditions: list[jax.Array | None]) -> jax.Array:
         x = z
         for index, (width, condition) in enumerate(zip(self.spec.widths, conditions, strict=True)):
-            layer, size = (Deconv, 4) if index else (LatentDeconv, self.first_size)
-            x = layer(width, self.style, size=size, cancelled=True, name=f"block{index}")(x)
+            layer: Any = Deconv if index else functools.partial(LatentDeconv, sides=self.first_sides)
+            x = layer(width, self.style, cancelled=True, name=f"block{index}")(x)
             x = self.norm(name=f"norm{index}")(x, condition)
             x = self.attend(x) if index else x
         return Deconv(self.built_for.channels, self.style.plain(), name="out_conv")(x)

@@ -1,6 +1,7 @@
 """The ResNets of CircleGAN, SNGAN, WGAN-GP, SAGAN and BigGAN. They differ only in their specs."""
 
 import dataclasses
+import math
 from typing import Literal
 
 import flax.linen as nn
@@ -44,11 +45,11 @@ class ResNetTrunkSpec(TrunkSpec, name="resnet"):
 class ResNetGenerator(Generator):
     def draw(self, z: jax.Array, conditions: list[jax.Array | None]) -> jax.Array:
         first, *widths = self.spec.widths
-        x = Dense(self.first_size**2 * first, self.style.linear(), name="dense")(z)
-        x = x.reshape(-1, self.first_size, self.first_size, first)
+        x = Dense(math.prod(self.first_sides) * first, self.style.linear(), name="dense")(z)
+        x = x.reshape(-1, *self.first_sides, first)
         for index, (width, condition) in enumerate(zip(widths, conditions, strict=True)):
             # The skips carry a constant on as a constant, as far as the last norm. Attention does not.
-            cancelled = all(size < 2 * x.shape[1] for size in self.spec.attention)
+            cancelled = all(size < 2 * min(x.shape[1:3]) for size in self.spec.attention)
             block = self.recomputable(UpBlock)(width, self.style, self.norm, cancelled, name=f"block{index}")
             x = self.attend(block(x, condition))
         x = self.make_norm(BatchNorm)(name="out_norm")(x)

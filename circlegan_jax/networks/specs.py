@@ -1,6 +1,7 @@
 """The settings that the shipped families share, since each is a stack of stages. The defaults are CircleGAN's."""
 
 import dataclasses
+import math
 import re
 from typing import Any, Literal, Self
 
@@ -9,9 +10,11 @@ import jax
 from circlegan_jax.layers import Backend, LayerStyle
 from circlegan_jax.layers.attention import AttentionKind
 from circlegan_jax.layers.kernels import Init, KernelNorm
-from circlegan_jax.networks.base import GeneratorFamily, Setup, TrunkFamily
+from circlegan_jax.networks.base import GeneratorFamily, Setup, TrunkFamily, UnsuitableSize
+from circlegan_jax.networks.sizing import LARGEST
 from circlegan_jax.support.errors import UserError, listing
 from circlegan_jax.support.schema import BelowOne, NonNegative, PositiveInt
+from circlegan_jax.support.sizes import size_of
 
 
 @dataclasses.dataclass(frozen=True)
@@ -22,7 +25,7 @@ class StackSpec:
     kernel_norm: KernelNorm = "weight"
     init: Init = "small_uniform"
     norm_epsilon: NonNegative = 1e-3
-    attention: tuple[PositiveInt, ...] = ()  # the resolutions that get a layer
+    attention: tuple[PositiveInt, ...] = ()  # the resolutions that get a layer, by the shorter side
     attention_kind: AttentionKind = "pooled"
 
     @property
@@ -32,19 +35,21 @@ class StackSpec:
     def style(self, backend: Backend) -> LayerStyle:
         return LayerStyle(self.kernel_norm, self.init, backend)
 
-    def check_sizes(self, section: str, size: int, levels: int, resolutions: list[int]) -> None:
-        """`levels` is how often it resamples, and `resolutions` are those that can have attention."""
-        if levels < 1 or size % 4 or size > 1024:
-            raise UserError(
-                f"data.image_size={size} does not suit {section}.widths={self.widths}: "
-                "each network must resample at least once, and the size must be a multiple of 4, up to 1024."
+    def check_sizes(self, section: str, setup: Setup, levels: int, attended: range) -> None:
+        """`levels` is how often it resamples. The maps that are halved as often as `attended` can have attention."""
+        size, common = size_of(setup.height, setup.width), math.gcd(setup.height, setup.width)
+        if common % 4 or max(setup.height, setup.width) > LARGEST or (setup.resolution < 8 and levels < 1):
+            raise UnsuitableSize(
+                f"data.image_size={size} must have sides that are multiples of 4, from 8 to {LARGEST}."
             )
-        if size % (1 << levels):
-            raise UserError(
+        if levels < 1:
+            raise UserError(f"{section}.widths={self.widths} is too short: each network must resample at least once.")
+        if common % (1 << levels):
+            raise UnsuitableSize(
                 f"{section}.widths={self.widths} resamples {levels} times, so data.image_size must be a multiple of "
-                f"{1 << levels}, not {size}. Set {section}.widths=() to have them fitted."
+                f"{1 << levels}, not {size}. Set {section}.widths=() to have them fitted, or change the size."
             )
-        even = [value for value in resolutions if value % 2 == 0]
+        even = sorted(setup.resolution >> level for level in attended if (common >> level) % 2 == 0)
         if not set(self.attention) <= set(even):
             raise UserError(f"{section}.attention={self.attention} must name resolutions among {listing(even)}.")
 
@@ -67,9 +72,10 @@ class GeneratorSpec(StackSpec, GeneratorFamily):
         return len(self.widths) - 1
 
     def fitted(self, setup: Setup) -> Self:
-        spec = dataclasses.replace(self, widths=self.widths or fitting_widths(setup.image_size, setup.num_classes)[0])
-        resolutions = [setup.image_size << stage >> spec.doublings for stage in range(1, len(spec.widths))]
-        spec.check_sizes("generator", setup.image_size, spec.doublings, resolutions)
+        spec = dataclasses.replace(self, widths=self.widths or fitting_widths(setup)[0])
+        spec.check_sizes(
+            "generator", setup, spec.doublings, range(spec.doublings + 1 - len(spec.widths), spec.doublings)
+        )
         if spec.hierarchical and spec.latent_size % (spec.doublings + 1):
             raise UserError(
                 f"With generator.hierarchical, generator.latent_size must be a multiple of {spec.doublings + 1}."
@@ -108,9 +114,8 @@ class TrunkSpec(StackSpec, TrunkFamily):
         return self.style(backend).linear().float32()
 
     def fitted(self, setup: Setup) -> Self:
-        spec = dataclasses.replace(self, widths=self.widths or fitting_widths(setup.image_size, setup.num_classes)[1])
-        resolutions = [setup.image_size >> level for level in range(spec.halvings, 0, -1)]
-        spec.check_sizes("discriminator", setup.image_size, spec.halvings, resolutions)
+        spec = dataclasses.replace(self, widths=self.widths or fitting_widths(setup)[1])
+        spec.check_sizes("discriminator", setup, spec.halvings, range(1, spec.halvings + 1))
         return spec
 
     def freeze(self, params: dict[str, Any], blocks: int, setup: Setup) -> dict[str, Any]:
@@ -119,21 +124,21 @@ class TrunkSpec(StackSpec, TrunkFamily):
 
         def frozen(name: str) -> bool:
             if attention := re.fullmatch(r"attention(\d+)", name):  # It belongs to the block that it follows.
-                return int(attention[1]) >= self.resolution_after(blocks, setup.image_size)
+                return int(attention[1]) >= self.resolution_after(blocks, setup.resolution)
             block = re.match(r"(?:block|norm)(\d+)", name)
             return block is not None and int(block[1]) < blocks
 
         return {name: jax.lax.stop_gradient(layer) if frozen(name) else layer for name, layer in params.items()}
 
 
-def fitting_widths(image_size: int, num_classes: int) -> tuple[tuple[int, ...], tuple[int, ...]]:
+def fitting_widths(setup: Setup) -> tuple[tuple[int, ...], tuple[int, ...]]:
     """G's and D's widths, following the paper's networks for data of that size and that many classes."""
-    doublings = 0
-    while image_size % (2 << doublings) == 0 and image_size >> doublings >= 8:
+    doublings, image_size = 0, max(setup.height, setup.width)
+    while math.gcd(setup.height, setup.width) % (2 << doublings) == 0 and setup.resolution >> doublings >= 8:
         doublings += 1
     if doublings > 4 or image_size > 64:  # as for ImageNet: 64 channels at the image, doubling up to 1,024
         rising = tuple(min(64 << level, 1024) for level in range(doublings + 1))
         return rising[::-1], rising
-    if doublings == 4 or num_classes > 20:  # as for Tiny ImageNet and CIFAR-100
+    if doublings == 4 or setup.num_classes > 20:  # as for Tiny ImageNet and CIFAR-100
         return (256,) * (doublings + 1), tuple(64 << level for level in range(doublings + 1))
     return (256,) * (doublings + 1), (128 if image_size <= 32 else 256,) * (doublings + 1)

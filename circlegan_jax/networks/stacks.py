@@ -37,7 +37,7 @@ class Network(nn.Module):
     @nn.nowrap
     def attend(self, x: jax.Array) -> jax.Array:
         """Applies attention if the spec asks for it at this resolution."""
-        if (size := x.shape[1]) not in self.spec.attention:
+        if (size := min(x.shape[1:3])) not in self.spec.attention:
             return x
         return self.recomputable(Attention)(self.spec.attention_kind, self.style, name=f"attention{size}")(x)
 
@@ -60,8 +60,8 @@ class Generator(Network):
         return self.spec.conditioning if self.built_for.num_classes else "none"
 
     @property
-    def first_size(self) -> int:
-        return self.built_for.image_size >> self.spec.doublings
+    def first_sides(self) -> tuple[int, int]:
+        return self.built_for.height >> self.spec.doublings, self.built_for.width >> self.spec.doublings
 
     @property
     def norm(self) -> MakeNorm:

@@ -6,7 +6,7 @@ import jax
 import numpy as np
 from PIL import Image, ImageDraw
 
-from circlegan_jax.models.grids import table, tile
+from circlegan_jax.data.grids import table, tile
 from circlegan_jax.models.sampling import Model, to_uint8
 from circlegan_jax.networks.specs import GeneratorSpec
 from circlegan_jax.support.errors import UserError, listing
@@ -34,7 +34,8 @@ def attention_maps(
     apply = jax.jit(lambda variables, z, labels: model.module.apply(variables, z, labels, mutable=["attention"]))
     images, sown = apply(model.variables, z, labels)
     ((query, key),) = sown["attention"][f"attention{resolution}"]["query_and_key"]
-    columns, rows = np.minimum((np.array(points) * resolution).astype(int), resolution - 1).T
+    across_and_down = np.array(query.shape[2:0:-1])
+    columns, rows = np.minimum((np.array(points) * across_and_down).astype(int), across_and_down - 1).T
     logits = np.einsum("npc,nhwc->nphw", np.asarray(query)[:, rows, columns], np.asarray(key))
     return np.asarray(to_uint8(images)), np.asarray(jax.nn.softmax(logits, axis=(2, 3)))
 

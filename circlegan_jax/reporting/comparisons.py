@@ -6,13 +6,13 @@ arguments are as in pictures.py.
 
 import numpy as np
 
+from circlegan_jax.data import grids
 from circlegan_jax.data.classes import Classes, class_indices, readable
 from circlegan_jax.evaluation.evaluator import Evaluator
 from circlegan_jax.evaluation.features import extract
 from circlegan_jax.evaluation.neighbours import nearest_images
 from circlegan_jax.evaluation.reference import Reference, relabelled
 from circlegan_jax.evaluation.scoring import chosen_settings
-from circlegan_jax.models import grids
 from circlegan_jax.models.sampling import Model
 from circlegan_jax.reporting import plots
 from circlegan_jax.support import files, outputs

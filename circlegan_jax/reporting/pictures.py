@@ -11,9 +11,8 @@ from typing import Literal
 
 import numpy as np
 
-from circlegan_jax.data import writing
+from circlegan_jax.data import grids, writing
 from circlegan_jax.data.classes import Classes
-from circlegan_jax.models import grids
 from circlegan_jax.models.sampling import Model
 from circlegan_jax.reporting import attention
 from circlegan_jax.support import files, outputs

@@ -13,7 +13,7 @@ import numpy as np
 from PIL import Image
 from tensorboardX import SummaryWriter
 
-from circlegan_jax.models.grids import save_image
+from circlegan_jax.data.grids import save_image
 from circlegan_jax.runs.workdir import METRICS, Workdir
 from circlegan_jax.support import files
 

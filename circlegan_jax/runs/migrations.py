@@ -6,16 +6,17 @@ from typing import Any
 from circlegan_jax.support import files
 
 Meta = dict[str, Any]
+NO_CHOICE_OF_LABELS = {"labels": "", "label_column": "", "classes": []}
 
 
 def _from_version_1(meta: Meta) -> Meta:
-    """Version 1 had no checksums, gave every trunk the ResNet's fields, and ignored a split that the data lacked."""
+    """Version 1 had no checksums, gave every trunk the ResNet's fields, and read its data by the first rules."""
     config, data = meta["config"], meta["config"]["data"]
     d = config["discriminator"]
     foreign = () if d["architecture"] == "resnet" else ("flat_blocks", "hidden_width", "identity_skip")
     from_a_paper = config["evaluation"]["weights"] == "raw" or data["source"] == "tfds:imagenet2012"
     changed = {
-        "data": data | {"split": meta["data"]["split"] or "train"},
+        "data": data | {"split": meta["data"]["split"] or "train", "rules": 1} | NO_CHOICE_OF_LABELS,
         "discriminator": {name: value for name, value in d.items() if name not in foreign},
         "evaluation": config["evaluation"] | {"class_shares": "equal" if from_a_paper else "reference"},
         "regularisers": {},

@@ -16,6 +16,7 @@ from circlegan_jax.support.errors import UserError, listing
 # These change nothing that a run learns. The data is compared by its content, not by the fields that say where it is.
 INCIDENTAL = (
     *("*_every", "checkpoint_minutes", "keep_*", "steps_per_dispatch", "origin.*", "data.source", "data.data_dir"),
+    *("data.labels", "data.label_column", "data.classes"),
 )
 HARMLESS = (*INCIDENTAL, "steps", "*_from", "precision", "remat", "shard_optimizer", "data.split", "evaluation.*")
 FITTED = ("*.widths", "data.num_classes")  # A run fills these in, so that they differ from the config is no news.

@@ -14,9 +14,11 @@ from typing import Any
 import jax
 from etils import epath
 from filelock import FileLock, Timeout
+from PIL import Image
 
+from circlegan_jax.data.grids import save_image
 from circlegan_jax.data.tfds_opening import Job
-from circlegan_jax.support import files
+from circlegan_jax.support import files, outputs
 from circlegan_jax.support.config_files import split_argument
 from circlegan_jax.support.errors import Damaged, UserError, listing
 from circlegan_jax.support.hashing import digest_of
@@ -148,6 +150,15 @@ class Workdir:
 
     def grid(self, step: int) -> epath.Path:
         return self.path / "samples" / f"{step:07d}.png"
+
+    @property
+    def reals(self) -> epath.Path:
+        """A grid of the training images."""
+        return self.path / "reals.png"
+
+    def write_reals(self, grid: Image.Image) -> None:
+        if not self.reals.exists() or outputs.is_ours(self.reals, "picture"):
+            save_image(grid, self.reals)
 
     def grids(self) -> dict[int, epath.Path]:
         return {

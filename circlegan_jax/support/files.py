@@ -41,6 +41,13 @@ def children(folder: epath.Path) -> list[epath.Path]:
     return sorted(path for path in listed if path.name != folder.name or path.exists())
 
 
+def read_range(path: epath.Path, start: int, count: int) -> bytes:
+    import fsspec
+
+    system, name = fsspec.url_to_fs(str(resolve(path)))
+    return system.cat_file(name, start, start + count)
+
+
 def files_below(path: epath.Path) -> dict[str, tuple[int, str]]:
     """Each file's size and time of writing, by its name below `path`, from one listing. A file's own name is ""."""
     import fsspec

@@ -23,13 +23,13 @@ def check_out(out: files.PathLike, kind: str, overwrite: bool, inputs: Iterable[
         data = files.resolve(str(source))
         if data.exists() and (path == data or data in path.parents):
             raise UserError(f"--out would change {data}, which is the data. Choose another --out.")
-    if path.is_file() and not overwrite and not _is_ours(path, kind):
+    if path.is_file() and not overwrite and not is_ours(path, kind):
         raise UserError(
             f"{path} exists, and is not an earlier output of this kind. Choose another --out, or add --overwrite."
         )
 
 
-def _is_ours(path: epath.Path, kind: str) -> bool:
+def is_ours(path: epath.Path, kind: str) -> bool:
     with contextlib.suppress(OSError, ValueError, zipfile.BadZipFile), path.open("rb") as file:
         if kind == "arrays":
             return zipfile.ZipFile(file).comment == MARK

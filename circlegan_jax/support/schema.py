@@ -20,6 +20,13 @@ class Rule:
     holds: Callable[[Any], bool]
 
 
+@dataclasses.dataclass(frozen=True)
+class Parser:
+    """For `Annotated`, where a field has several spellings. `parse` gives the value, or raises UserError."""
+
+    parse: Callable[[Any], Any]
+
+
 PositiveInt = Annotated[int, Rule("at least 1", lambda value: value >= 1)]
 NonNegativeInt = Annotated[int, Rule("0 or more", lambda value: value >= 0)]
 Seed = Annotated[int, Rule("from 0 to 4294967295", lambda value: 0 <= value < 2**32)]
@@ -56,6 +63,11 @@ def checked(value: Any, hint: Any, name: str) -> Any:
         return UserError(f"{name} must be {wanted}, not {value!r}.")
 
     origin, arguments = get_origin(hint), get_args(hint)
+    if origin is Annotated and isinstance(arguments[1], Parser):
+        try:
+            return arguments[1].parse(value)
+        except UserError as error:
+            raise UserError(f"{name}: {error}") from None
     if origin is Annotated:
         value = checked(value, arguments[0], name)
         if not arguments[1].holds(value):

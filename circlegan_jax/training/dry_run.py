@@ -8,7 +8,6 @@ from clu import parameter_overview
 from ml_collections import ConfigDict
 
 from circlegan_jax.config.settings import Settings
-from circlegan_jax.data.images import Target
 from circlegan_jax.data.survey import survey
 from circlegan_jax.layers.backend import Backend
 from circlegan_jax.runs.loading import load
@@ -94,9 +93,7 @@ def dry_run(
     job = Workdir.at(workdir).job(processes) if check_data else None
     data, found = settings.data, "not read"
     if job:
-        found, classes = survey(
-            data.source, Target(data.image_size, data.channels), data.split, data.data_dir, job, host_gb
-        )
+        found, classes = survey(data.source, data.target, data.reading, job, host_gb)
         if classes is not None:
             settings = dataclasses.replace(settings, data=dataclasses.replace(data, num_classes=classes))
     gan, mesh = prepared_for(settings, devices)

@@ -24,7 +24,7 @@ RESIDENT_SHARE = 1 / 20  # of a device's memory, which a set may take
 def steps_per_dispatch(gan: GAN, devices: int) -> int:
     """It divides every interval, so that nothing falls due inside a dispatch."""
     settings = gan.settings
-    pixels = settings.batch_size * settings.discriminator.updates * settings.data.image_size**2 // devices
+    pixels = settings.batch_size * settings.discriminator.updates * gan.setup.height * gan.setup.width // devices
     fitting = 1 if gan.backend.platform == "cpu" else min(MOST_STEPS, MOST_PIXELS // pixels)
     most = min(settings.steps_per_dispatch or fitting, settings.steps)
     common = math.gcd(settings.log_every, settings.sample_every, settings.checkpoint_every, settings.evaluation.every)

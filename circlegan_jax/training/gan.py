@@ -87,7 +87,7 @@ class GAN:
         z, labels = jnp.zeros((2, self.settings.generator.network.latent_size)), jnp.zeros(2, jnp.int32)
         kept = nn.DenyList(NEVER_STORED)
         images, g = self.generator.init_with_output(g_key, z, labels, mutable=kept)
-        wanted = (2, self.setup.image_size, self.setup.image_size, self.setup.channels)
+        wanted = (2, *self.setup.image_shape)
         if images.shape != wanted:
             raise UserError(f"Given two latents, the generator must draw images of shape {wanted}, not {images.shape}.")
         d = dict(self.discriminator().init({"params": d_key, "dropout": d_key}, images, labels, mutable=kept))

@@ -82,6 +82,7 @@ def _train(run: Run, scorer: Scorer) -> tuple[int, int]:
         contextlib.closing(feeding.device_batches(run.gan, run.mesh, run.dataset, first, size)) as stream,
         progress(None, "Training", initial=first, total=settings.steps, unit="step") as bar,
     ):
+        say(f"Some of the real images, as the networks see them, are in {run.workdir.reals}")
         score_if_due(first)
         for span, batches in stream:
             state, tally = compiled(len(span))(state, tally, batches, controls)

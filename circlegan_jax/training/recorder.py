@@ -11,7 +11,7 @@ import numpy as np
 from flax import traverse_util
 from jax.experimental import multihost_utils
 
-from circlegan_jax.models.grids import labelled_grid
+from circlegan_jax.data.grids import GRID_COLUMNS, grid_of, labelled_grid, shown_classes
 from circlegan_jax.models.sampling import Design, Model, standing_variables
 from circlegan_jax.runs import resuming
 from circlegan_jax.runs.logs import Logs
@@ -22,8 +22,6 @@ from circlegan_jax.support.errors import Diverged, UserError, listing
 from circlegan_jax.training.run import Run
 from circlegan_jax.training.state import State
 from circlegan_jax.training.tally import Tally
-
-GRID_CLASSES, GRID_COLUMNS = 10, 10
 
 
 @jax.jit
@@ -44,6 +42,7 @@ class Recorder:
             self.lease = run.workdir.take_lease() if files.in_bucket(run.workdir.path) else ""
             run.workdir.set_aside_after(run.first_step if run.resumed else 0)
             run.workdir.describe(self.config, resuming.identity(run.dataset))
+            run.workdir.write_reals(grid_of(run.dataset))
             self.logs = self.resources.enter_context(contextlib.closing(Logs(run.workdir, run.first_step)))
         self.logged_step, self.logged_at, self.saved_at = run.first_step, time.monotonic(), time.monotonic()
 
@@ -92,9 +91,8 @@ class Recorder:
             self.logs.write_row(step, row)
 
     def _draw(self, logs: Logs, model: Model) -> None:
-        """The same latents every time, for classes spread over the whole list."""
-        count = len(model.class_names)
-        classes = np.linspace(0, count - 1, min(count, GRID_CLASSES)).astype(int).tolist() or None
+        """The same latents every time."""
+        classes = shown_classes(len(model.class_names)) or None
         num = GRID_COLUMNS * len(classes or range(GRID_COLUMNS))
         logs.write_grid(
             model.step, labelled_grid(model.sample(num, classes), model.labels(num, classes), model.class_names)

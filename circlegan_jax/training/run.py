@@ -6,7 +6,7 @@ import jax
 
 from circlegan_jax.config.settings import Settings
 from circlegan_jax.data.dataset import Dataset
-from circlegan_jax.data.sources import absolute_source, open_dataset
+from circlegan_jax.data.sources import absolute_source, open_source
 from circlegan_jax.layers.backend import Backend
 from circlegan_jax.runs import resuming
 from circlegan_jax.runs.checkpoints import Checkpoint
@@ -65,16 +65,12 @@ class Run:
             data = settings.data
         settings.fitted(max(data.num_classes, 2))  # A bad value is refused before the data is decoded.
 
-        job = workdir.job()
-        dataset = open_dataset(
-            data.source, data.image_size, data.channels, data.split, data.data_dir, job.count == 1, job
-        )
+        if earlier:
+            data = dataclasses.replace(data, rules=earlier.meta["config"]["data"]["rules"])
+        dataset = open_source(data.source, data.target, data.reading, workdir.job())
         say(f"Data: {dataset.describe()}")
-        if empty := [name for name, count in zip(dataset.class_names, dataset.class_counts, strict=True) if not count]:
-            say(f"These classes have no images, so nothing can be learnt of them: {listing(empty)}.")
-        located = dataclasses.replace(
-            data, source=absolute_source(data.source), data_dir=absolute_source(data.data_dir)
-        )
+        places = {"source": absolute_source(data.source), "data_dir": absolute_source(data.data_dir)}
+        located = dataclasses.replace(data, **places, labels=data.reading.labels)  # type: ignore[arg-type]
         settings = dataclasses.replace(settings, data=located).fitted(len(dataset.class_names))
         if not resumed:
             settings.check_sound()

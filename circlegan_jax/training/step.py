@@ -172,8 +172,8 @@ class TrainStep:
             )
 
         def abstract_batches(*leading: int) -> Any:
-            data, rows = gan.settings.data, (*leading, batches_per_step(gan), gan.settings.batch_size)
-            image, sharding = (data.image_size, data.image_size, data.channels), meshes.split(mesh, len(rows) - 1)
+            rows = (*leading, batches_per_step(gan), gan.settings.batch_size)
+            image, sharding = gan.setup.image_shape, meshes.split(mesh, len(rows) - 1)
             shapes = ((*rows, *image), jnp.uint8), (rows, jnp.int32)
             return tuple(jax.ShapeDtypeStruct(*shape, sharding=sharding) for shape in shapes)
 

@@ -12,7 +12,7 @@ from circlegan_jax.support import files
 def test_data_is_prepared_into_a_new_folder_and_copied_back_once(bucket, data):
     bucket.put("set/", b"")
     circlegan("prepare", f"--source={data}", "--out=gs://b/set")
-    assert bucket.writes[-1] == "set/manifest.json"
+    assert bucket.writes[-2:] == ["set/manifest.json", "set/reals.png"]
     np.testing.assert_equal(list(open_dataset("gs://b/set")), list(open_dataset(data)))
     bucket.downloads.clear()
     assert len(open_dataset("gs://b/set")) == 36 and not bucket.downloads

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from helpers import circlegan, encoded, noise, write_npz, write_tree
 
-from circlegan_jax import UserError, open_dataset
+from circlegan_jax import UserError, open_dataset, prepare
 from circlegan_jax.data import folders, prepared
 from circlegan_jax.data.classes import class_indices, folder_name
 from circlegan_jax.support import files
@@ -164,6 +164,8 @@ IMAGES = np.stack([noise(seed) for seed in range(3)])
         ({"labels": [[1.0], [0.0], [1.0]]}, ["0", "1"], [1, 0, 1]),
         ({"labels": [10, 1, 2]}, ["1", "2", "10"], [2, 0, 1]),
         ({"labels": [1, 0, 1], "class_names": [b"a", b"b"]}, ["a", "b"], [1, 0, 1]),
+        ({"y": ["pug", "cat", "pug"]}, ["cat", "pug"], [1, 0, 1]),
+        ({"Targets": np.eye(2)[[1, 0, 1]], "label_names": ["a", "b"]}, ["a", "b"], [1, 0, 1]),
     ],
 )
 def test_npz_labels(tmp_path, arrays, class_names, labels):
@@ -177,7 +179,10 @@ def test_npz_labels(tmp_path, arrays, class_names, labels):
         ({"images": IMAGES / 255}, "float64"),
         ({"images": IMAGES.transpose(0, 3, 1, 2)}, "channels-first"),
         ({"images": IMAGES[:0]}, "no images"),
-        ({"x": IMAGES}, "no array named `images`. It has: x"),
+        ({"a": IMAGES, "b": IMAGES}, "no array named `images` or `x`. It has: a, b"),
+        ({"mu": np.zeros(4), "sigma": np.eye(4)}, "FID statistics"),
+        ({"images": IMAGES, "kind": [0, 1, 0]}, "data.label_column=kind"),
+        ({"images": IMAGES, "labels": [[1, 1], [0, 1], [1, 0]]}, "several labels"),
         ({"images": IMAGES, "labels": [0, -1, 1]}, "-1 at row 1"),
         ({"images": IMAGES, "labels": [0, 1]}, "one number for each of 3"),
         ({"images": IMAGES, "labels": [0, 1, 2], "class_names": ["a", "b"]}, "reaches 2"),
@@ -188,6 +193,36 @@ def test_a_faulty_npz_is_refused_by_name(tmp_path, arrays, message):
     np.savez(tmp_path / "a.npz", **arrays)
     with pytest.raises(UserError, match=message):
         open_dataset(tmp_path / "a.npz")
+
+
+@pytest.mark.parametrize("keys", ["x_train y_train x_test y_test", "train_images train_labels testX testY"])
+def test_an_npz_with_splits(tmp_path, keys):
+    np.savez(tmp_path / "a.npz", **dict(zip(keys.split(), (IMAGES[:2], [4, 7], IMAGES[2:], [7]), strict=True)))
+    assert contents(open_dataset(tmp_path / "a.npz")) == (["4", "7"], [0, 1], [one.tobytes() for one in IMAGES[:2]])
+    assert contents(open_dataset(tmp_path / "a.npz", split="test")) == (["7"], [0], [IMAGES[2].tobytes()])
+    with pytest.raises(UserError, match="no split 'val'"):
+        open_dataset(tmp_path / "a.npz", split="val")
+
+
+def test_arrays_give_one_result_from_python_from_an_npy_and_prepared(tmp_path):
+    np.save(tmp_path / "x.npy", IMAGES)
+    np.save(tmp_path / "y.npy", [5, 3, 5])
+    np.savez(tmp_path / "a.npz", IMAGES, [5, 3, 5])
+    prepare(IMAGES, tmp_path / "out", labels=[5, 3, 5])
+    for source, labels in [(IMAGES, np.array([5, 3, 5])), ("x.npy", tmp_path / "y.npy"), ("a.npz", ""), ("out", "")]:
+        source = tmp_path / source if isinstance(source, str) else source
+        assert contents(open_dataset(source, labels=labels)) == (
+            ["3", "5"],
+            [1, 0, 1],
+            [one.tobytes() for one in IMAGES],
+        )
+        assert contents(open_dataset(source, labels=labels, classes="5"))[1:] == (
+            [0, 0],
+            [IMAGES[0].tobytes(), IMAGES[2].tobytes()],
+        )
+        assert contents(open_dataset(source, labels="none"))[:2] == ([], [0, 0, 0])
+    with pytest.raises(UserError, match="brings its own labels"):
+        open_dataset(tmp_path / "out", labels="leaves")
 
 
 def test_prepared_data_spans_shards_and_is_checked(tmp_path, monkeypatch):

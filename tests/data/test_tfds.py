@@ -18,6 +18,9 @@ from tfds_sets import write_set
 from circlegan_jax import UserError, open_dataset
 from circlegan_jax.data import conversion, images
 from circlegan_jax.data import dataset as datasets
+from circlegan_jax.data.images import Target
+from circlegan_jax.data.reading import Reading
+from circlegan_jax.data.sources import open_source
 from circlegan_jax.data.tfds_opening import Job
 from circlegan_jax.support import files
 
@@ -114,7 +117,7 @@ def test_a_flipped_bit_is_named_and_the_conversion_goes_on_once_it_is_mended(fol
         if command == "open":
             return open_dataset("tfds:swatches", 8, data_dir=str(tmp_path / "tfds"))
         circlegan("prepare", "--source=tfds:swatches", f"--data_dir={tmp_path}/tfds", f"--out={tmp_path}/out")
-        assert len(list((tmp_path / "out").iterdir())) == 3 + 4
+        assert len(list((tmp_path / "out").iterdir())) == 3 + 5
         return open_dataset(tmp_path / "out")
 
     shard = next(shutil.copytree(folders["tfrecord"], tmp_path / "tfds").rglob("*-train.tfrecord-00001*"))
@@ -131,7 +134,7 @@ def test_a_flipped_bit_is_named_and_the_conversion_goes_on_once_it_is_mended(fol
 def test_hosts_share_the_conversion_through_a_bucket(folders, held, decoded, bucket, new_cache):
     def host(index, count):
         job = Job(files.resolve("gs://b/run"), index, count)
-        return pairs(open_dataset("tfds:swatches", 8, data_dir="gs://b/tfds", job=job))
+        return pairs(open_source("tfds:swatches", Target(8), Reading(data_dir="gs://b/tfds"), job))
 
     bucket.put_tree(ROOT / "tests/fixtures/tfrecord", "tfds")
     with concurrent.futures.ThreadPoolExecutor(2) as hosts:
@@ -144,7 +147,9 @@ def test_hosts_share_the_conversion_through_a_bucket(folders, held, decoded, buc
 def test_a_host_that_cannot_see_the_first_does_not_wait_for_ever(folders, held, tmp_path, monkeypatch):
     monkeypatch.setattr(conversion, "MEETING_SECONDS", 0.05)
     with pytest.raises(UserError, match="All hosts must see one"):
-        open_dataset("tfds:swatches", 8, data_dir=folders["tfrecord"], job=Job(files.resolve(tmp_path), 1, 2))
+        open_source(
+            "tfds:swatches", Target(8), Reading(data_dir=folders["tfrecord"]), Job(files.resolve(tmp_path), 1, 2)
+        )
 
 
 def test_a_damaged_array_record_is_named(folders, tmp_path):
@@ -186,7 +191,7 @@ def test_refusals(folders, tmp_path):
     with pytest.raises(
         UserError, match=f"(?s)tfds:cifar10 is not prepared in {tmp_path}.*circlegan download --source=tfds:cifar10"
     ):
-        open_dataset("tfds:cifar10", data_dir=str(tmp_path), may_download=False)
+        open_source("tfds:cifar10", Target(), Reading(data_dir=str(tmp_path)), Job(files.resolve(tmp_path), 0, 2))
     with pytest.raises(UserError, match=r"no split 'dev'. It has .*train"):
         open_dataset("tfds:swatches", split="dev", data_dir=folders["tfrecord"])
     with pytest.raises(UserError, match="not of the form"):

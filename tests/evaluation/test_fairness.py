@@ -50,3 +50,10 @@ def test_prepared_data_keeps_its_test_split(tmp_path):
     prepare("builtin:fashion_mnist", tmp_path, image_size=8)
     train, test, wording = Reference(open_dataset(tmp_path), str(tmp_path)).train_and_test
     assert (len(train), len(test), wording) == (6000, 2000, "the test split")
+
+
+def test_duplicates_are_named_as_the_cause_of_empty_balls(tmp_path):
+    images = np.random.default_rng(0).integers(0, 256, (8, 8, 8, 3), np.uint8)
+    np.savez(source := tmp_path / "a.npz", images=images.repeat(6, 0), labels=np.arange(48) // 24)
+    scores = evaluate(images=source, reference=source, metrics="precision", extractor="classifier", classifier_steps=2)
+    assert "100% of the images have 5 or more duplicates" in scores["protocol"]["duplicates"]

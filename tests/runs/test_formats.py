@@ -5,10 +5,12 @@ import shutil
 
 import numpy as np
 import pytest
-from helpers import ROOT
+from helpers import ROOT, encoded, noise, tiny_config, write_tree
 
 from circlegan_jax import UserError, load, load_config, open_dataset, train
 from circlegan_jax.config.settings import Settings
+from circlegan_jax.evaluation.reference import Reference
+from circlegan_jax.runs.checkpoints import Checkpoint
 from circlegan_jax.runs.migrations import FORMAT_VERSION, migrated
 
 FORMATS = ROOT / "tests" / "fixtures" / "formats"
@@ -38,3 +40,13 @@ def test_a_migrated_config_has_the_fields_of_a_new_one(architecture):
     assert config == json.loads(json.dumps(Settings.from_dict(config).to_dict()))
     with pytest.raises(UserError, match="Upgrade circlegan-jax"):
         migrated(meta | {"format_version": FORMAT_VERSION + 1}, "")
+
+
+def test_a_run_keeps_the_rules_that_read_its_data(tmp_path):
+    assert Checkpoint.find(FORMATS / "version1" / "run").meta["config"]["data"]["rules"] == 1
+    source = write_tree(tmp_path / "set", {f"{name}/0.png": encoded(noise(name)) for name in (1, 2, 10)})
+    train(tiny_config(source, steps=3, data__rules=1), tmp_path / "run")
+    train(tiny_config(source), tmp_path / "run")
+    model = load(tmp_path / "run")
+    assert (model.step, model.class_names) == (6, ["1", "10", "2"])
+    assert Reference.of(model, None, None, None).dataset.class_names == model.class_names

@@ -10,10 +10,13 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont, PngImagePlugin
 
 from circlegan_jax.data.classes import readable
+from circlegan_jax.data.dataset import Dataset
+from circlegan_jax.data.images import as_rgb
 from circlegan_jax.support import files, outputs
 from circlegan_jax.support.errors import UserError
 
 GAP = 2
+GRID_CLASSES, GRID_COLUMNS = 10, 10
 MAX_IN_PICTURE = 4096
 PICTURES = {".png": "PNG", ".jpg": "JPEG", ".jpeg": "JPEG", ".webp": "WEBP"}
 ANIMATIONS = {".gif": "GIF", ".webp": "WEBP"}
@@ -41,9 +44,11 @@ def check_count(count: int) -> None:
 
 
 def tile(image: np.ndarray, least: int = 64) -> Image.Image:
-    """In colour, and enlarged by a whole factor until it is `least` pixels wide."""
-    factor = math.ceil(least / image.shape[1])
-    return Image.fromarray(np.broadcast_to(image, (*image.shape[:2], 3)).repeat(factor, 0).repeat(factor, 1))
+    """In colour, and enlarged by a whole factor until it is `least` pixels long. Alpha shows a chequerboard."""
+    factor = math.ceil(least / max(image.shape[:2]))
+    large = image.repeat(factor, 0).repeat(factor, 1)
+    squares = (np.indices(large.shape[:2]) // 8).sum(0) % 2
+    return Image.fromarray(as_rgb(large, 255 - 50 * squares[..., None]))
 
 
 def table(
@@ -82,6 +87,19 @@ def labelled_grid(images: np.ndarray, labels: np.ndarray, class_names: Sequence[
     return table(
         [list(images[i : i + columns]) for i in starts], captions=[names[i : i + columns] for i in starts if names]
     )
+
+
+def shown_classes(count: int) -> list[int]:
+    """Those of a run's grids, which are spread over the whole list."""
+    return np.linspace(0, count - 1, min(count, GRID_CLASSES)).astype(int).tolist()
+
+
+def grid_of(dataset: Dataset) -> Image.Image:
+    """Images picked at random, in the classes and the layout of a run's sample grids."""
+    order = np.random.RandomState(0).permutation(len(dataset))
+    rows = [order[dataset.labels[order] == label][:GRID_COLUMNS] for label in shown_classes(len(dataset.class_names))]
+    shown = np.concatenate(rows) if any(map(len, rows)) else order[: GRID_COLUMNS**2]
+    return labelled_grid(*dataset.read(shown), dataset.class_names)
 
 
 def picture_format(path: files.PathLike, formats: dict[str, str] = PICTURES) -> str:
