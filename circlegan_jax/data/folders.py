@@ -77,14 +77,14 @@ def _naming_damage(path: pathlib.Path) -> Iterator[None]:
 
 def _within_limits(path: pathlib.Path, members: Iterable[tuple[str, int]]) -> dict[str, int]:
     """Checks as it goes, so that a compressed tar is refused before a huge member is inflated."""
-    sizes, total = {}, 0
+    sizes, total, is_archive = {}, 0, not path.is_dir()
     for name, size in members:
         sizes[name], total = size, total + size
-        if size > MAX_FILE_BYTES and (is_image_name(name) or not path.is_dir()):
+        if size > MAX_FILE_BYTES and (is_image_name(name) or is_archive):
             raise UserError(
                 f"{path}/{name} has {size >> 20:,} MiB, past the limit of {MAX_FILE_BYTES >> 20} for a file."
             )
-        if not path.is_dir() and (len(sizes) > MAX_MEMBERS or total > MAX_UNPACKED_BYTES):
+        if is_archive and (len(sizes) > MAX_MEMBERS or total > MAX_UNPACKED_BYTES):
             raise UserError(f"{path} is past the limit of {MAX_MEMBERS:,} files and 1 TiB. Unpack it into a folder.")
     return sizes
 
@@ -113,14 +113,14 @@ def _folder(path: pathlib.Path) -> tuple[dict[str, int], Reader]:
     return sizes, lambda names: ((name, (path / name).read_bytes()) for name in names)
 
 
-def _zip(path: pathlib.Path) -> tuple[dict[str, int], Reader]:
+def _zip(path: pathlib.Path) -> tuple[Iterable[str], Reader]:
     archive = zipfile.ZipFile(path)  # It is read once, and closed with its reader.
     members: dict[str, zipfile.ZipInfo] = {}
     for member in (member for member in archive.infolist() if not member.is_dir()):
         if members.setdefault(name := _zip_name(member), member).CRC != member.CRC and is_image_name(name):
             raise UserError(f"{path} holds two different files named {name}. Unpack it, or make it again.")
-    sizes = _within_limits(path, ((name, member.file_size) for name, member in members.items()))
-    return sizes, lambda names: ((name, archive.read(members[name])) for name in names)
+    _within_limits(path, ((name, member.file_size) for name, member in members.items()))
+    return members, lambda names: ((name, archive.read(members[name])) for name in names)
 
 
 def _zip_name(member: zipfile.ZipInfo) -> str:

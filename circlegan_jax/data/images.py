@@ -66,6 +66,12 @@ def _formats() -> dict[str, str]:
     }
 
 
+@functools.cache
+def _format_names() -> list[str]:
+    """Pillow tries them in turn, so the common ones come first."""
+    return sorted(set(_formats().values()), key=lambda name: (name not in ("JPEG", "PNG"), name))
+
+
 def is_image_name(name: str) -> bool:
     suffix = name[name.rfind(".") :].lower()
     return suffix in _formats() or suffix in _UNREADABLE or suffix == ".mpo"
@@ -80,12 +86,10 @@ def to_pixels(content: bytes | np.ndarray, target: Target) -> np.ndarray:
 
 
 def fitted(image: Image.Image, target: Target) -> np.ndarray:
-    if target.channels == 4:
-        image = image.convert("RGBA")
-    else:
-        image = _opaque(image).convert("L" if target.channels == 1 else "RGB")
-    if target.size:
-        wanted = sides(target.size)
+    mode = {1: "L", 4: "RGBA"}.get(target.channels or 3, "RGB")
+    if image.mode != mode or "transparency" in image.info:
+        image = (image if mode == "RGBA" else _opaque(image)).convert(mode)
+    if target.size and (wanted := sides(target.size)) != image.size[::-1]:
         height, width = crop_of((image.height, image.width), wanted)
         left, top = (image.width - width) // 2, (image.height - height) // 2
         image = image.crop((left, top, left + width, top + height))
@@ -145,7 +149,7 @@ def _opened(content: bytes) -> Image.Image:
     if not content:
         raise ValueError("the file is empty")
     try:
-        image: Image.Image = Image.open(io.BytesIO(content), formats=sorted(set(_formats().values())))
+        image: Image.Image = Image.open(io.BytesIO(content), formats=_format_names())
     except Image.UnidentifiedImageError:
         raise ValueError("it is damaged, or not in a format that Pillow reads") from None
     if image.width * image.height > MAX_PIXELS:

@@ -69,7 +69,7 @@ def find_layout(names: Iterable[str], reading: Reading, place: str, read: Reader
     if reading.classes:
         class_names = [class_names[label] for label in chosen_classes(reading.classes, class_names)]
     index = {name: label for label, name in enumerate(class_names)}
-    found = [name for _, name in sorted(images.chosen.items())]
+    found = [images.chosen[parts] for parts in sorted(images.chosen)]
     if class_names:
         found = [name for name in found if labels.of_images.get(name) in index]
         found.sort(key=lambda name: index[labels.of_images[name]])

@@ -33,7 +33,8 @@ class Images:
         """The image of each cell. Where two splits hold one name, it is that of the table's own split."""
 
         def one(cell: str) -> str | None:
-            parts = trees.parts_of(cell)
+            if exact := self.everything.get(folder + (parts := trees.parts_of(cell))):
+                return exact
             found = self._ending_in(len(parts)).get(_key(parts), []) if parts else []
             if len(found) > 1:
                 own = [path for path in found if (self.everything[path] in self.chosen_names) == is_for_this_split]

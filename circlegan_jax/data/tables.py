@@ -6,6 +6,7 @@ import io
 import itertools
 import json
 import pathlib
+import sys
 import unicodedata
 from collections.abc import Iterable
 from typing import Any
@@ -69,7 +70,10 @@ def _of_json(value: Any) -> Iterable[Iterable[Any]]:
     """StyleGAN's {"labels": [[file, label]]}, or {file: label}, or a list of pairs or of objects."""
     entries = (value.get("labels", value) if isinstance(value, dict) else value) or []
     entries = list(entries.items()) if isinstance(entries, dict) else entries
-    return _of_records(entries) if entries and isinstance(entries[0], dict) else [("file", "label"), *entries]
+    if entries and isinstance(entries[0], dict):
+        return _of_records(entries)
+    entries.reverse()  # Each is freed as it is read.
+    return itertools.chain([("file", "label")], (entries.pop() for _ in range(len(entries))))
 
 
 def _of_delimited(text: str) -> Iterable[list[str]]:
@@ -89,5 +93,7 @@ def _text_of(cell: Any) -> str:
     if isinstance(cell, list) and len(cell) < 2:
         return _text_of(cell[0]) if cell else ""
     if isinstance(cell, float) and cell.is_integer():
-        return str(int(cell))
+        cell = int(cell)
+    if isinstance(cell, int):
+        return sys.intern(str(cell))
     return "" if cell is None else unicodedata.normalize("NFC", str(cell)).replace("\xa0", " ").strip("\0").strip()

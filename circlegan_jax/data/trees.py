@@ -2,6 +2,7 @@
 
 import collections
 import re
+import sys
 import unicodedata
 from collections.abc import Callable
 
@@ -12,7 +13,8 @@ Files = dict[Parts, str]  # a path's parts below the current root, to its full n
 def parts_of(name: str) -> Parts:
     """macOS decomposes accents and Windows zips use backslashes. Neither may change the order."""
     parts = unicodedata.normalize("NFC", name).replace("\\", "/").split("/")
-    return tuple(part for part in parts if part not in ("", ".", ".."))
+    parts[:-1] = map(sys.intern, parts[:-1])  # A folder's name is then held once.
+    return tuple([part for part in parts if part not in ("", ".", "..")])
 
 
 def is_hidden(part: str) -> bool:
