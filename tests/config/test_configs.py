@@ -80,7 +80,7 @@ def test_the_folder_config_fits_its_networks(size, channels, classes):
     gan = make_gan(load_config("folder", {"data.image_size": size, "data.channels": channels}), classes)
     inputs = jax.numpy.zeros((2, 128)), jax.numpy.zeros(2, int)
     images = jax.eval_shape(gan.generator.apply, abstract_state(gan, MESH).generator.variables, *inputs)
-    assert images.shape == (2, size, size, channels) and 4 <= gan.generator.first_size < 8
+    assert images.shape == (2, size, size, channels) and 4 <= gan.generator.first_sides[0] < 8
 
 
 def test_overrides_are_read_as_their_fields_types():

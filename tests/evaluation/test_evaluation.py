@@ -74,6 +74,7 @@ def test_neighbour_metrics_match_whole_distance_matrices(monkeypatch):
             "recall": (cdist(real, fake) < fake_radii).any(1).mean(),
             "density": inside.sum(0).mean() / 5,
             "coverage": inside.any(1).mean(),
+            "with_no_radius": 0,
         }
     )
     assert neighbours.precision_recall_density_coverage(real, real[:1].repeat(9, 0))["recall"] == 0
