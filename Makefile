@@ -1,4 +1,4 @@
-# `make quickstart` and `make test` need only Python 3.11 or later. EXTRAS takes any of: cuda cuda12 tpu gcs tfds.
+# `make quickstart` and `make test` need only Python 3.11 or later. EXTRAS takes any of: cuda cuda12 tpu gcs tfds onnx.
 PYTHON ?= python3
 EXTRAS ?=
 VENV ?= .venv

@@ -1,7 +1,7 @@
 """CircleGAN, SAGAN and their baselines in JAX and Flax.
 
-    train(load_config("quickstart"), "runs/a")
-    images = load("runs/a").sample(16)
+    model = train(load_config("quickstart"), "runs/a")  # later: load("runs/a")
+    images = model.sample(16)
 
 To add a GAN of your own, subclass from `circlegan_jax.methods` and `circlegan_jax.networks`.
 """
@@ -19,13 +19,15 @@ if TYPE_CHECKING:
     from circlegan_jax.data.preparing import prepare
     from circlegan_jax.data.sources import open_dataset
     from circlegan_jax.evaluation.scoring import evaluate
+    from circlegan_jax.models.projection import Projection
     from circlegan_jax.models.sampling import Model
-    from circlegan_jax.reporting.comparisons import save_nearest, save_tsne
+    from circlegan_jax.reporting.comparisons import save_nearest, save_projection, save_tsne
     from circlegan_jax.reporting.pictures import save_attention, save_interpolation, save_samples
     from circlegan_jax.reporting.report import write_report
     from circlegan_jax.runs.loading import export, load
     from circlegan_jax.support.errors import Diverged, Stopped, UserError
     from circlegan_jax.support.runtime import tune_process
+    from circlegan_jax.training.callbacks import Progress
     from circlegan_jax.training.dry_run import dry_run
     from circlegan_jax.training.loop import train
 
@@ -33,6 +35,8 @@ __all__ = [
     "Dataset",
     "Diverged",
     "Model",
+    "Progress",
+    "Projection",
     "Stopped",
     "UserError",
     "dry_run",
@@ -45,6 +49,7 @@ __all__ = [
     "save_attention",
     "save_interpolation",
     "save_nearest",
+    "save_projection",
     "save_samples",
     "save_tsne",
     "train",
@@ -64,7 +69,9 @@ _HOMES = {
     "runs.loading": ("export", "load"),
     "evaluation.scoring": ("evaluate",),
     "reporting.pictures": ("save_attention", "save_interpolation", "save_samples"),
-    "reporting.comparisons": ("save_nearest", "save_tsne"),
+    "reporting.comparisons": ("save_nearest", "save_projection", "save_tsne"),
+    "models.projection": ("Projection",),
+    "training.callbacks": ("Progress",),
     "reporting.report": ("write_report",),
     "support.runtime": ("tune_process",),
 }

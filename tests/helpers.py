@@ -11,10 +11,13 @@ from PIL import Image
 from circlegan_jax import cli, load_config
 from circlegan_jax.config.settings import Settings
 from circlegan_jax.layers.backend import Backend
+from circlegan_jax.models.sampling import Design, Model, standing_variables
 from circlegan_jax.runs.checkpoints import Checkpoint
 from circlegan_jax.runs.workdir import Workdir
+from circlegan_jax.support import mesh as meshes
 from circlegan_jax.training.gan import GAN
 from circlegan_jax.training.signals import StopRequests
+from circlegan_jax.training.state import Player
 
 ROOT = pathlib.Path(__file__).parents[1]
 SHARED = ROOT.parent / "shared"
@@ -121,3 +124,12 @@ def flip_a_bit(path, at=0.5):
     content = bytearray(path.read_bytes())
     content[int(at * len(content))] ^= 4
     path.write_bytes(content)
+
+
+def untrained(name, **overrides):
+    """A quickstart's generator with random weights, ready to sample."""
+    gan = make_gan(load_config(f"quickstart:{name}", overrides))
+    g = random_like(jax.eval_shape(gan.init, jax.random.key(0))[0])
+    design, buffers = Design.of(gan.settings.to_dict()), Player.create(g).buffers
+    standing = standing_variables(design, meshes.make_mesh(), 4, g["params"], buffers)
+    return Model(gan.settings.to_dict(), jax.device_get(g | standing), list("0123456789"), 0, "raw")

@@ -35,7 +35,7 @@ class Judge:
     def score(self, images: Dataset) -> dict[str, float]:
         """All but GAN-train, which costs far more."""
         real, fake = self.real, extract(self.extractor, images, "Samples", with_logits=True)
-        scores = neighbours.precision_recall_density_coverage(real.values, fake.values)
+        scores = neighbours.neighbour_metrics(real.values, fake.values)
         scores["distance"] = self._distance(fake)
         scores["imbalance"] = imbalance(real.logits, fake.logits)
         if images.class_names:
@@ -49,5 +49,5 @@ class Judge:
         return metrics.frechet_distance(self.real.mean, self.real.covariance, fake.mean, fake.covariance)
 
     def gan_train(self, images: Dataset) -> float:
-        pupil = classifier.trained_classifier(images.loaded(), self.gan_train_recipe, real=False)
+        pupil = classifier.trained_classifier(images.loaded(), self.gan_train_recipe, "samples")
         return classifier.accuracy(pupil, self.test)

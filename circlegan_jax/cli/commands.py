@@ -11,7 +11,7 @@ from typing import Any
 
 import circlegan_jax
 
-NOTES = ("note", "duplicates")
+NOTES = ("note", "duplicates", "leak", "unverified")
 
 
 def train(config: str, overrides: dict[str, str], workdir: str = "", dry_run: bool = False, **checks: Any) -> None:
@@ -32,7 +32,7 @@ def train(config: str, overrides: dict[str, str], workdir: str = "", dry_run: bo
 
 
 def sample(**flags: Any) -> None:
-    model = _draw(circlegan_jax.save_samples, **flags)
+    model, _ = _draw(circlegan_jax.save_samples, **flags)
     print(f"Wrote {flags['num']:,} images, from the {model.weights} weights of step {model.step:,}, to {flags['out']}")
 
 
@@ -42,8 +42,16 @@ def interpolate(**flags: Any) -> None:
 
 
 def nearest(**flags: Any) -> None:
-    _draw(circlegan_jax.save_nearest, **flags)
+    _, ratio = _draw(circlegan_jax.save_nearest, **flags)
     print(f"Wrote {flags['out']}. Under each training image is its rms difference from the sample, out of 255.")
+    print(
+        f"Samples lie {ratio:.2f} times as far from the data as its images do from each other. Far under 1 is copying."
+    )
+
+
+def project(**flags: Any) -> None:
+    _, found = _draw(circlegan_jax.save_projection, **flags)
+    print(f"Wrote {len(found.z):,} latents to {flags['out']}. Mean error: {found.errors.mean():.3f}, on [-1, 1].")
 
 
 def attention(**flags: Any) -> None:
@@ -59,6 +67,7 @@ def tsne(**flags: Any) -> None:
 def evaluate(**flags: Any) -> None:
     import jax
 
+    from circlegan_jax.evaluation.evaluator import shown
     from circlegan_jax.support.console import say
 
     circlegan_jax.tune_process()
@@ -67,24 +76,27 @@ def evaluate(**flags: Any) -> None:
     scores = circlegan_jax.evaluate(**flags)
     protocol, hidden = scores.pop("protocol"), ("class_fids", "extractor_sha256", "reference_digest", *NOTES)
     say("; ".join(f"{name}: {value}" for name, value in protocol.items() if name not in hidden and value is not None))
-    say("\n".join(f"{name:<28}{value:.5g}" for name, value in scores.items()))
-    for name in protocol.keys() & NOTES:
+    say("\n".join(f"{name:<28}{shown(name, value, protocol)}" for name, value in scores.items()))
+    for name in sorted(protocol.keys() & NOTES):
         say(protocol[name])
 
 
 def export(**flags: Any) -> None:
-    model = circlegan_jax.export(**flags)
+    from circlegan_jax.support.runtime import cached_compiling
+
+    with cached_compiling():
+        model = circlegan_jax.export(**flags)
     print(f"Exported the {model.weights} weights of step {model.step:,} to {flags['out']}")
 
 
-def report(workdir: str) -> None:
+def report(**flags: Any) -> None:
     import jax
 
     from circlegan_jax.support.runtime import cached_compiling
 
     jax.config.update("jax_platforms", "cpu")  # The run may be holding the accelerator.
     with cached_compiling():
-        print(f"Wrote {circlegan_jax.write_report(workdir)}")
+        print(f"Wrote {circlegan_jax.write_report(**flags)}")
 
 
 def prepare(**flags: Any) -> None:
@@ -102,12 +114,11 @@ def download(source: str, data_dir: str = "", manual_dir: str = "") -> None:
 
 
 def _draw(
-    save: Callable[..., None], workdir: str, step: Any = None, weights: Any = None, classes: str = "", **flags: Any
-) -> "circlegan_jax.Model":
+    save: Callable[..., Any], workdir: str, step: Any = None, weights: Any = None, classes: str = "", **flags: Any
+) -> tuple["circlegan_jax.Model", Any]:
     from circlegan_jax.data.classes import split_classes
     from circlegan_jax.support.runtime import cached_compiling
 
     with cached_compiling():
         model = circlegan_jax.load(workdir, step, weights)
-        save(model, classes=split_classes(classes, model.class_names) if classes else None, **flags)
-    return model
+        return model, save(model, classes=split_classes(classes, model.class_names) if classes else None, **flags)

@@ -4,10 +4,13 @@ import argparse
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
+from circlegan_jax.support.config_files import summaries
 from circlegan_jax.support.errors import suggestion
 
 SOURCE = "a folder, a zip or tar archive, an .npz or .npy, prepared data, or tfds:NAME"
 OVERWRITE = "let --out replace a file that is not an earlier output of this kind"
+METRICS = "fid, is, kid, precision, recall, density, coverage, nearest, class_fid, gan_train, gan_test, gan_mixed"
+KEEP = "draw more, and keep this share: those of each class that D finds most real"
 EXAMPLES = """With no command it trains:
   circlegan --config=quickstart
   circlegan --config=folder --config.data.source=~/photos --config.data.image_size=64
@@ -37,7 +40,9 @@ def point(text: str) -> tuple[float, float]:
 
 
 def _model_flags(command: Parser, required: bool = True) -> None:
-    command.add_argument("--workdir", required=required, help="a run, one of its checkpoints, or an export")
+    command.add_argument(
+        "--workdir", required=required, help="a run, one of its checkpoints, an export, or hf://OWNER/NAME"
+    )
     command.add_argument("--step", help="a kept step, or best (default: the latest)")
     command.add_argument(
         "--weights", choices=("averaged", "raw"), help="G's averaged weights, or the raw ones of the paper"
@@ -50,7 +55,7 @@ def _drawing_flags(
     _model_flags(command)
     command.add_argument("--num", type=positive, default=num, help=f"how many {counted} (default: {num})")
     command.add_argument("--classes", help="names or indices, with commas, taken in turn (default: all)")
-    command.add_argument("--seed", type=int, default=0)
+    command.add_argument("--seed", type=int, default=0, help="picks the latents")
     command.add_argument("--truncation", type=float, help="keep latents within plus or minus this; 0.5 to 2 is usual")
     command.add_argument("--out", default=out, help=f"{kinds} (default: {out})")
     command.add_argument("--overwrite", action="store_true", help=OVERWRITE)
@@ -66,8 +71,10 @@ def _label_flags(command: Parser, whose: str) -> None:
     command.add_argument("--label_column", help="that table's column of labels")
 
 
-def _reference_flags(command: Parser) -> None:
-    command.add_argument("--reference", metavar="SOURCE", help=f"the real images (default: the run's data): {SOURCE}")
+def _reference_flags(command: Parser, also: str = "") -> None:
+    command.add_argument(
+        "--reference", metavar="SOURCE", help=f"the real images (default: the run's data): {SOURCE}{also}"
+    )
     _source_flags(command)
 
 
@@ -92,6 +99,7 @@ def build() -> tuple[Parser, dict[str, Parser]]:
         return command
 
     command = add("train", "train a model, or resume its run")
+    command.epilog = "Shipped configs:\n" + "\n".join(f"  {name:<28}{line}" for name, line in summaries().items())
     command.add_argument(
         "--config", required=True, help="a shipped config's name, or a file; NAME:ARGUMENT passes an argument"
     )
@@ -116,6 +124,17 @@ def build() -> tuple[Parser, dict[str, Parser]]:
     command = add("sample", "draw images")
     _drawing_flags(command, 64, "grid.png", kinds="a grid (.png, .jpg, .webp), an .npz, or a folder for PNGs by class")
     command.add_argument("--batch_size", type=positive, default=256, help="images in memory at a time; it changes none")
+    command.add_argument("--keep", type=float, metavar="FRACTION", help=KEEP)
+
+    command = add("project", "find the latents and classes that make given images")
+    _model_flags(command)
+    command.add_argument("--images", required=True, metavar="SOURCE", help=f"the targets: one image, or {SOURCE}")
+    command.add_argument("--out", default="projected", metavar="DIR", help="a new folder (default: projected)")
+    command.add_argument("--classes", help="the images' classes, with commas, taken in turn (default: searched for)")
+    command.add_argument("--num", type=positive, help="only the first so many images")
+    command.add_argument("--steps", type=positive, help="of the search (default: 400)")
+    command.add_argument("--seed", type=int, default=0, help="of the search's starts")
+    _source_flags(command)
 
     command = add("interpolate", "draw paths between latents and between classes")
     _drawing_flags(command, 8, "interpolation.png", "paths", "strips (.png, .jpg) or an animation (.gif, .webp)")
@@ -128,7 +147,8 @@ def build() -> tuple[Parser, dict[str, Parser]]:
 
     command = add("nearest", "show the training images nearest to each sample, as a check on memorising")
     _drawing_flags(command, 10, "nearest.png", "samples")
-    command.add_argument("--neighbours", type=positive, default=5)
+    command.add_argument("--neighbours", type=positive, default=5, help="how many for each sample (default: 5)")
+    command.add_argument("--among", type=positive, help="draw this many, and show the --num that come closest")
     _reference_flags(command)
 
     command = add("attention", "draw the generator's attention maps")
@@ -139,20 +159,31 @@ def build() -> tuple[Parser, dict[str, Parser]]:
     command = add("evaluate", "score a run, or any images against any others")
     _model_flags(command, required=False)
     command.add_argument("--images", metavar="SOURCE", help="what to score, in place of a run")
-    _reference_flags(command)
+    _reference_flags(command, "; for fid, also an .npz of mu and sigma")
     command.add_argument("--reference_split", help="where it differs from --split")
     _label_flags(command, "the reference's")
     command.add_argument(
-        "--metrics", help="of fid, is, kid, precision, recall, density, coverage, class_fid, gan_train, gan_test"
+        "--metrics",
+        help=f"any of {METRICS}",
     )
-    command.add_argument("--extractor", help="inception (default), inception_torchvision, dinov2_SIZE or classifier")
+    command.add_argument(
+        "--extractor",
+        help="inception, inception_torchvision, dinov2_SIZE or classifier (default: the run's, or inception)",
+    )
     command.add_argument("--extractor_weights", metavar="PATH", help="a local copy of the extractor's weights")
-    command.add_argument("--num", type=positive, help="how many images to score (default: the config's 50,000, or all)")
-    command.add_argument("--seed", type=int, default=0)
-    command.add_argument("--truncation", type=float)
+    command.add_argument(
+        "--num", type=positive, help="how many images to score (default: the run's num_samples, or all)"
+    )
+    command.add_argument("--num_reference", type=int, help="how many real images give features; 0 takes all")
+    command.add_argument("--seed", type=int, default=0, help="picks the latents")
+    command.add_argument("--truncation", type=float, help="keep latents within plus or minus this")
+    command.add_argument("--keep", type=float, metavar="FRACTION", help=KEEP)
     command.add_argument("--image_size", help="for two sources: 64, or 96x64 (default: the size they have)")
     command.add_argument("--batch_size", type=positive, help="of the extractor (default: 32 a device)")
     _classifier_flags(command)
+    command.add_argument(
+        "--classifier_schedule", choices=("fitted", "published"), help="short, or the paper's 64,000 steps"
+    )
     command.add_argument("--out", help="a JSON file for the scores and their protocol")
     command.add_argument("--overwrite", action="store_true", help=OVERWRITE)
     command.add_argument("--class_shares", choices=("reference", "equal"), help="of the samples (default: the run's)")
@@ -163,16 +194,18 @@ def build() -> tuple[Parser, dict[str, Parser]]:
     _classifier_flags(command)
 
     command = add("report", "write report.html in a run's workdir")
-    command.add_argument("--workdir", required=True)
+    command.add_argument("--workdir", required=True, help="the run")
+    command.add_argument("--compare", nargs="+", metavar="WORKDIR", help="other runs, to set beside it on the page")
 
-    command = add("export", "write a small folder with the generator")
+    command = add("export", "write the generator as a folder to share, or as ONNX")
     _model_flags(command)
-    command.add_argument("--out", required=True, metavar="DIR")
-    command.add_argument("--discriminator", action="store_true", help="add D, for those who will fine-tune it")
+    command.add_argument("--out", required=True, help="a new folder, or a file that ends in .onnx")
+    command.add_argument("--discriminator", action="store_true", help="add D, for fine-tuning, --keep and realness")
+    command.add_argument("--overwrite", action="store_true", help=OVERWRITE)
 
     command = add("prepare", "decode and resize a source once, for fast random reads")
     command.add_argument("--source", required=True, help=SOURCE)
-    command.add_argument("--out", required=True, metavar="DIR")
+    command.add_argument("--out", required=True, metavar="DIR", help="a new folder")
     command.add_argument("--image_size", help="64, or width by height: 96x64 (default: the size the images have)")
     command.add_argument("--channels", type=int, choices=(1, 3, 4), help="grey, RGB or RGBA")
     command.add_argument("--classes", help="only these, by name or index, with commas")
@@ -180,7 +213,7 @@ def build() -> tuple[Parser, dict[str, Parser]]:
     _source_flags(command)
 
     command = add("download", "download and prepare a stock TFDS set; needs the tfds extra")
-    command.add_argument("--source", required=True, metavar="tfds:NAME")
+    command.add_argument("--source", required=True, metavar="tfds:NAME", help="the set")
     command.add_argument("--data_dir", help="TFDS's folder")
     command.add_argument(
         "--manual_dir", help="the folder with files that must be fetched by hand, such as ImageNet's tars"

@@ -14,7 +14,7 @@ _SECTIONS = {
     "keep_last keep_older branch_from finetune_from precision remat shard_optimizer steps_per_dispatch",
     "data.": "source split data_dir labels label_column classes image_size channels num_classes flip rules",
     "evaluation.": "every metrics extractor extractor_weights num_samples weights class_shares "
-    "classifier_steps classifier_depth",
+    "num_reference classifier_schedule classifier_steps classifier_depth",
     "generator.": f"{_PLAYER} decay_share latent_size conditioning embedding_size hierarchical batch_multiple "
     "average_decay orthogonal_penalty",
     "discriminator.": f"{_PLAYER} decay_share norm joint_batch dropout leak pooling flat_blocks hidden_width "

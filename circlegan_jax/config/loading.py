@@ -41,7 +41,7 @@ def paper_config(data: str) -> ConfigDict:
         raise UserError(f"The config's argument must be one of {listing(DATA_SETS)}, not {data!r}.")
     config = default_config()
     config.data.update(dict(zip(("source", "split", "image_size", "num_classes"), DATA_SETS[data], strict=True)))
-    config.evaluation.update(weights="raw", class_shares="equal")
+    config.evaluation.update(weights="raw", class_shares="equal", classifier_schedule="published")
     return config
 
 

@@ -11,7 +11,7 @@ ELSEWHERE = "<elsewhere>/"
 
 def last_name(source: str) -> str:
     """A path's last part, in a form that names no real file. Public sources, such as tfds:NAME, stay as they are."""
-    if not source or source.startswith(("tfds:", "builtin:")):
+    if not source or source.startswith(("tfds:", "builtin:", ELSEWHERE)):
         return source
     return ELSEWHERE + pathlib.PurePath(source.split("://")[-1].partition("/")[2] if "://" in source else source).name
 

@@ -14,7 +14,10 @@ from circlegan_jax.support import schema
 from circlegan_jax.support.schema import BelowOne, NonNegative, NonNegativeInt, PositiveInt, ZeroToOne
 from circlegan_jax.support.sizes import ImageSize, sides
 
-Metric = Literal["fid", "is", "kid", "precision", "recall", "density", "coverage", "class_fid", "gan_train", "gan_test"]
+Metric = Literal[
+    "fid", "is", "kid", "precision", "recall", "density", "coverage", "nearest", "class_fid",
+    "gan_train", "gan_test", "gan_mixed",
+]  # fmt: skip
 Weights = Literal["averaged", "raw"]
 
 
@@ -110,10 +113,12 @@ class EvaluationSettings:
     extractor_weights: str = ""  # a local copy
     num_samples: PositiveInt = 50_000
     weights: Weights = "averaged"
-    # Of the samples' classes. It is left out of the repr, from which released runs took their protocol's digest.
+    # These are left out of the repr, from which released runs took their protocol's digest.
+    num_reference: NonNegativeInt = dataclasses.field(default=0, repr=False)  # of real images' features; 0: all
+    classifier_schedule: Literal["fitted", "published"] = dataclasses.field(default="fitted", repr=False)
     class_shares: Literal["reference", "equal"] = dataclasses.field(default="reference", repr=False)
-    classifier_steps: NonNegativeInt = 0  # 0: the published schedule
-    classifier_depth: Literal[0, 8, 14, 20, 32] = 0  # 0: the published network
+    classifier_steps: NonNegativeInt = 0  # 0: the schedule's own
+    classifier_depth: Literal[0, 8, 14, 20, 32] = 0  # likewise
 
 
 @dataclasses.dataclass(frozen=True)

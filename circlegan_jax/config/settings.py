@@ -14,10 +14,12 @@ from circlegan_jax.config.sections import (
     GeneratorSettings,
     Origin,
 )
+from circlegan_jax.layers import Dense
 from circlegan_jax.methods import Head, Loss, Regulariser
 from circlegan_jax.methods.augment import Augmentation, DiffAugment
 from circlegan_jax.methods.base import Objective
 from circlegan_jax.methods.circle import Circle, Relativistic
+from circlegan_jax.methods.discriminator import Discriminator
 from circlegan_jax.methods.penalties import GradientPenalty, OrthogonalPenalty
 from circlegan_jax.networks import Setup
 from circlegan_jax.networks.base import UnsuitableSize
@@ -103,6 +105,12 @@ class Settings:
     @property
     def setup(self) -> Setup:
         return self.data.setup
+
+    def discriminator_module(self, setup: Setup) -> Discriminator:
+        d = self.discriminator
+        style = d.network.head_style(setup.backend)
+        classifier = Dense(setup.num_classes, style) if d.classifier and setup.num_classes else None
+        return Discriminator(d.network.module(setup), self.head.module(setup.num_classes, style), classifier)
 
     @property
     def objectives(self) -> list[Objective]:

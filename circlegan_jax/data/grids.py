@@ -102,9 +102,9 @@ def grid_of(dataset: Dataset) -> Image.Image:
     return labelled_grid(*dataset.read(shown), dataset.class_names)
 
 
-def picture_format(path: files.PathLike, formats: dict[str, str] = PICTURES) -> str:
+def picture_format(path: files.PathLike, formats: dict[str, str] = PICTURES, also: str = "") -> str:
     if (suffix := pathlib.PurePath(path).suffix.lower()) not in formats:
-        raise UserError(f"{path} must end in one of {', '.join(formats)}.")
+        raise UserError(f"{path} must end in one of {', '.join(formats)}{also}.")
     return formats[suffix]
 
 

@@ -26,7 +26,7 @@ from circlegan_jax.layers.linear import Conv1x1, Conv3x3, Dense, StridedConv
 from circlegan_jax.layers.norms import BatchNorm
 from circlegan_jax.methods.augment import translation
 from circlegan_jax.support import mesh as meshes
-from circlegan_jax.support.console import progress
+from circlegan_jax.support.console import forecasting
 from circlegan_jax.support.errors import UserError
 from circlegan_jax.support.hashing import digest_of
 from circlegan_jax.support.pausing import pause
@@ -49,6 +49,12 @@ class Recipe:
 
 PUBLISHED = Recipe(depth=32, steps=64_000)
 QUICK = Recipe(depth=8, steps=500)
+
+
+def recipe_for(settings: EvaluationSettings, images: int) -> Recipe:
+    """That of the accuracies. A fitted one passes about twenty times over the real images."""
+    fitted = Recipe(QUICK.depth, min(max(round(20 * images // QUICK.batch_size, -2), QUICK.steps), 3000))
+    return (PUBLISHED if settings.classifier_schedule == "published" else fitted).changed_by(settings)
 
 
 class Classifier(nn.Module):
@@ -121,7 +127,7 @@ def _train(network: Classifier, dataset: Dataset, recipe: Recipe, title: str) ->
     params, state = meshes.place((params, _optimiser(recipe.steps).init(params)), meshes.replicated(mesh))
     statistics, total = [], recipe.steps + STANDING_BATCHES
     with contextlib.closing(Stream(dataset, 0, recipe.batch_size).batches(0, total)) as batches:
-        for step, (images, labels) in enumerate(progress(batches, title, total=total, unit="step", delay=1)):
+        for step, (images, labels) in enumerate(forecasting(batches, title, total, "step")):
             batch = jax.device_put((images[0], labels[0]), meshes.split(mesh))
             pause()
             if step < recipe.steps:
@@ -137,14 +143,14 @@ def _train(network: Classifier, dataset: Dataset, recipe: Recipe, title: str) ->
     return multihost_utils.broadcast_one_to_all(variables) if jax.process_count() > 1 else variables
 
 
-def trained_classifier(dataset: Dataset, recipe: Recipe, real: bool = True) -> Extractor:
-    """One of real data is trained once, and cached."""
+def trained_classifier(dataset: Dataset, recipe: Recipe, of_what: str = "") -> Extractor:
+    """One of real data alone is trained once, and cached. For any other, `of_what` says what it learns from."""
     network = Classifier(recipe.depth, len(dataset.class_names), Backend.detect("float32"))
     key = ("classifier", dataset.pixel_digest, recipe)
-    if real:
+    if not of_what:
         variables = remembered(key, lambda: _train(network, dataset, recipe, "Classifier of real images"))
     else:
-        variables = _train(network, dataset, recipe, "Classifier of samples")
+        variables = _train(network, dataset, recipe, f"Classifier of {of_what}")
     digest, apply = digest_of(*jax.tree.leaves(variables)), cast(Any, network.apply)
     return Extractor("classifier", "_classifier", digest, "none", variables, apply)
 

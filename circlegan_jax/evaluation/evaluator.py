@@ -16,14 +16,21 @@ from circlegan_jax.evaluation import classifier, extractors, features, metrics, 
 from circlegan_jax.evaluation.features import Features
 from circlegan_jax.evaluation.memo import remembered
 from circlegan_jax.evaluation.reference import Reference, relabelled
+from circlegan_jax.evaluation.statistics import Statistics
 from circlegan_jax.models.sampling import Model
 from circlegan_jax.support.errors import UserError, listing
 from circlegan_jax.support.hashing import digest_of
 
-BY_NEIGHBOURS = {"precision", "recall", "density", "coverage"}
-BY_ACCURACY = {"gan_train", "gan_test"}
+BY_NEIGHBOURS = {"precision", "recall", "density", "coverage", "nearest"}
+BY_ACCURACY = {"gan_train", "gan_test", "gan_mixed"}
 BY_CLASS = {"class_fid", *BY_ACCURACY}
 LEAST_IMAGES = {"is": metrics.IS_SPLITS, **dict.fromkeys(BY_NEIGHBOURS, neighbours.NEIGHBOURS + 1)}
+
+
+def shown(name: str, value: float, protocol: dict[str, Any]) -> str:
+    """A score, and beside an accuracy, that of a classifier which learnt from the real images alone."""
+    ceiling = protocol.get("gan_train_of_real_images") if name in ("gan_train", "gan_mixed") else None
+    return f"{value:.5g}" + ("" if ceiling is None else f" (real images alone: {ceiling:.5g})")
 
 
 def is_better(name: str, value: float, than: float) -> bool:
@@ -40,16 +47,19 @@ class Scores:
 
 
 class Evaluator:
-    def __init__(self, settings: EvaluationSettings, reference: Reference | None, batch_size: int = 0) -> None:
+    def __init__(
+        self, settings: EvaluationSettings, reference: Reference | Statistics | None, batch_size: int = 0
+    ) -> None:
         extractors.check_name(settings.extractor, settings.metrics)
         self.settings, self.wanted = settings, set(settings.metrics)
-        self.batch_size, self._reference = batch_size, reference
+        self.batch_size, self._reference = batch_size, reference if isinstance(reference, Reference) else None
+        self.statistics = reference if isinstance(reference, Statistics) else None
+        if self.statistics and (self.wanted - {"fid", "is"} or settings.extractor == "classifier"):
+            raise UserError("A file of mu and sigma gives only fid, by a pretrained extractor. The rest need images.")
         if not self.wanted:
             raise UserError("Name at least one metric (evaluation.metrics).")
         if (self.wanted & BY_CLASS or settings.extractor == "classifier") and not self.reference.dataset.class_names:
-            raise UserError(
-                "class_fid, gan_train, gan_test and the classifier extractor need a reference with classes."
-            )
+            raise UserError("class_fid, the gan_ metrics and the classifier extractor need a reference with classes.")
 
     @classmethod
     def for_training(cls, settings: Settings, dataset: Dataset) -> "Evaluator":
@@ -77,7 +87,11 @@ class Evaluator:
     @property
     def protocol_digest(self) -> str:
         settings = dataclasses.replace(self.settings, every=0, extractor_weights="", metrics=self.settings.metrics[:1])
-        return digest_of(settings, "skewed") if self._is_skewed else digest_of(settings)
+        extras = ["skewed"] * self._is_skewed + [settings.num_reference] * bool(settings.num_reference)
+        by_accuracy = settings.metrics[0] in BY_ACCURACY and not (
+            settings.classifier_steps and settings.classifier_depth
+        )
+        return digest_of(settings, *extras, *["fitted"] * (by_accuracy and settings.classifier_schedule == "fitted"))
 
     @property
     def _is_skewed(self) -> bool:
@@ -103,7 +117,8 @@ class Evaluator:
 
     def check(self, images: Dataset) -> None:
         """Refuses, before any work, what the metrics cannot score."""
-        sets = {"images": images} | ({"reference images": self.reference.dataset} if self.wanted - {"is"} else {})
+        compares = self.wanted - {"is"} and not self.statistics
+        sets = {"images": images} | ({"reference images": self.reference.dataset} if compares else {})
         for metric in self.settings.metrics:
             for role, dataset in sets.items():
                 if len(dataset) < (least := LEAST_IMAGES.get(metric, 2)) and (metric != "is" or dataset is images):
@@ -121,10 +136,13 @@ class Evaluator:
             if few := [name for name, fake, real in counts if fake >= least and min(fake, real) < 2]:
                 raise UserError(f"class_fid needs 2 or more images of a class on each side, unlike {listing(few)}.")
 
-    def score_model(self, model: Model, seed: int = 0, truncation: float | None = None) -> Scores:
+    def score_model(self, model: Model, seed: int = 0, truncation: float | None = None, keep: float = 1) -> Scores:
         labels = self.labels(model.class_names, self.settings.num_samples)
-        scores = self.score(model.as_dataset(len(labels), labels if model.class_names else None, seed, truncation))
+        scores = self.score(
+            model.as_dataset(len(labels), labels if model.class_names else None, seed, truncation, keep)
+        )
         drawn = {"step": model.step, "weights": model.weights, "seed": seed, "truncation": truncation}
+        drawn |= {"keep": keep} if keep < 1 else {}
         drawn["class_shares"] = self.settings.class_shares if self._reference else "equal"
         return Scores(scores.values, drawn | scores.protocol)
 
@@ -154,7 +172,10 @@ class Evaluator:
 
     @functools.cached_property
     def real_features(self) -> Features:
-        dataset = features.in_folder_order(self.reference.dataset)
+        dataset, most = self.reference.dataset, self.settings.num_reference
+        if 0 < most < len(dataset):
+            dataset = dataset.subset(np.sort(np.random.RandomState(0).permutation(len(dataset))[:most]))
+        dataset = features.in_folder_order(dataset)
         key = ("features", dataset.pixel_digest, self.extractor.name, self.extractor.digest)
         return Features(
             **remembered(
@@ -167,21 +188,28 @@ class Evaluator:
         protocol |= {"extractor": extractor.name, "extractor_sha256": extractor.digest, "resize": extractor.resize}
         if extractor.name == "classifier":
             protocol["extractor_recipe"] = dataclasses.asdict(classifier.QUICK.changed_by(self.settings))
+        if self.statistics:
+            protocol |= self.statistics.checked_against(extractor)
         fake = features.extract(extractor, images, "Images", "is" in self.wanted, self.batch_size)
         if "is" in self.wanted:
             values["is"], protocol["is_std"] = metrics.inception_score(fake.logits)
         if self.wanted <= {"is", *BY_ACCURACY}:
             return values
+        if stored := self.statistics:
+            return values | {
+                "fid": metrics.frechet_distance(fake.mean, fake.covariance, stored.mean, stored.covariance)
+            }
         real = self.real_features
+        protocol["reference_images"] = min(self.settings.num_reference or math.inf, len(self.reference.dataset))
         protocol["rows_kept"] = {"images": len(fake.values), "reference": len(real.values)}
-        if self.wanted & {"fid", "class_fid"} and min(len(images), len(self.reference.dataset)) < 50_000:
+        if self.wanted & {"fid", "class_fid"} and min(len(images), protocol["reference_images"]) < 50_000:
             protocol["note"] = "A Fréchet distance is biased upwards on few images. Compare it only at equal counts."
         if "fid" in self.wanted:
             values["fid"] = metrics.frechet_distance(fake.mean, fake.covariance, real.mean, real.covariance)
         if "kid" in self.wanted:
             values["kid"], protocol["kid_std"] = metrics.kernel_distance(fake.values, real.values)
         if self.wanted & BY_NEIGHBOURS:
-            values |= neighbours.precision_recall_density_coverage(real.values, fake.values)
+            values |= neighbours.neighbour_metrics(real.values, fake.values)
             if (share := values.pop("with_no_radius")) > 0:
                 protocol["duplicates"] = (
                     f"{share:.0%} of the images have {neighbours.NEIGHBOURS} or more duplicates, so their radii are "
@@ -195,16 +223,38 @@ class Evaluator:
 
     def _by_accuracy(self, images: Dataset, protocol: dict[str, Any]) -> dict[str, float]:
         train, test, wording = self.reference.train_and_test
-        recipe, values = classifier.PUBLISHED.changed_by(self.settings), {}
+        recipe, values = classifier.recipe_for(self.settings, len(train)), {}
         protocol |= {"classifier_recipe": dataclasses.asdict(recipe), "test_set": wording, "test_images": len(test)}
         images = images.loaded()
+        of_reals = classifier.trained_classifier(train, recipe)
+        protocol["gan_train_of_real_images"] = classifier.accuracy(of_reals, test)
         if "gan_test" in self.wanted:
-            of_reals = classifier.trained_classifier(train, recipe)
             values["gan_test"] = classifier.accuracy(of_reals, images)
-            protocol["gan_train_of_real_images"] = classifier.accuracy(of_reals, test)
         if "gan_train" in self.wanted:
-            values["gan_train"] = classifier.accuracy(classifier.trained_classifier(images, recipe, real=False), test)
+            values["gan_train"] = classifier.accuracy(classifier.trained_classifier(images, recipe, "samples"), test)
+        if "gan_mixed" in self.wanted:
+            of_both = classifier.trained_classifier(_half_and_half(train, images), recipe, "real images and samples")
+            values["gan_mixed"] = classifier.accuracy(of_both, test)
+            if not self.reference.labelled_test:
+                protocol["leak"] = (
+                    "The GAN has seen the test images, which flatters gan_mixed. Give the data a test split."
+                )
         return values
+
+
+def _half_and_half(real: Dataset, fake: Dataset) -> Dataset:
+    """Even rows are real and odd ones fake. The smaller set repeats, so that neither drowns the other."""
+
+    def read(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        images, labels = np.empty((len(rows), *real.shape), np.uint8), np.empty(len(rows), np.int32)
+        for side, dataset in enumerate((real, fake)):
+            if (own := rows % 2 == side).any():
+                images[own], labels[own] = dataset.read(rows[own] // 2 % len(dataset))
+        return images, labels
+
+    each = max(len(real), len(fake))
+    labels = np.stack([np.resize(real.labels, each), np.resize(fake.labels, each)], 1).ravel()
+    return dataclasses.replace(real, read=read, size=2 * each, labels=labels)
 
 
 def _class_distances(fake: Features, real: Features, class_names: list[str]) -> dict[str, float]:

@@ -12,6 +12,7 @@ import numpy as np
 
 from circlegan_jax.data.images import as_rgb
 from circlegan_jax.evaluation import dinov2, inception, weights
+from circlegan_jax.support import hub
 from circlegan_jax.support.errors import UserError, listing
 
 INCEPTION_URL = (
@@ -48,7 +49,9 @@ def pretrained_extractor(name: str, local: str = "") -> Extractor:
         path = weights.download(INCEPTION_URL, INCEPTION_SHA256)
     else:
         repository = "timm/inception_v3.tv_in1k" if name == "inception_torchvision" else f"facebook/dinov2-{size}"
-        path = weights.hub_file(repository, "model.safetensors")
+        path = hub.hub_file(
+            repository, "model.safetensors", f"Try again, or fetch its folder and {weights.LOCAL_COPY}."
+        )
     try:
         extractor = _inception(name, path) if name.startswith("inception") else _dinov2(size, path)
         probe = extractor.prepare(np.zeros((1, 32, 32, 3), np.uint8))

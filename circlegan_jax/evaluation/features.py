@@ -11,7 +11,7 @@ from circlegan_jax.data.classes import folder_name
 from circlegan_jax.data.dataset import Dataset
 from circlegan_jax.evaluation.extractors import Extractor
 from circlegan_jax.support import mesh as meshes
-from circlegan_jax.support.console import progress
+from circlegan_jax.support.console import Forecast, progress
 from circlegan_jax.support.pausing import pause
 
 MAX_KEPT = 50_000
@@ -57,6 +57,7 @@ def stream_features(
             variables, *jax.make_array_from_process_local_data(meshes.split(mesh), (extractor.prepare(images), labels))
         )
 
+    forecast = Forecast(title, -(-len(dataset) // batch_size))
     with progress(None, title, total=len(dataset), unit=" images", delay=1) as bar:
         ahead = launch(0)
         for start in range(0, len(dataset), batch_size):
@@ -65,6 +66,7 @@ def stream_features(
                 ahead = launch(start + batch_size)
             yield jax.tree.map(lambda output, count=count: np.asarray(output)[:count], outputs)
             bar.update(count)
+            forecast.tick()
             pause()
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from circlegan_jax.data.dataset import Dataset
 from circlegan_jax.support import mesh as meshes
-from circlegan_jax.support.console import progress
+from circlegan_jax.support.console import forecasting, progress
 from circlegan_jax.support.pausing import pause
 
 NEIGHBOURS = 5
@@ -25,15 +25,16 @@ def _squared_distances(a: jax.Array, b: jax.Array) -> jax.Array:
 
 
 @jax.jit
-def _radii(rows: jax.Array, everyone: jax.Array) -> jax.Array:
-    """The squared distance to the k-th nearest other point. The nearest of all is the point itself."""
+def _radii(rows: jax.Array, everyone: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """The squared distances to the k-th nearest other point and to the first. Nearest of all is the point itself."""
     distances = _squared_distances(rows, everyone)
     # The k + 1 least distances lie in the k + 1 groups with the least minima, so one pass leaves few to sort.
     padding = max(-len(everyone) % GROUP, (NEIGHBOURS + 1) * GROUP - len(everyone))
     groups = jnp.pad(distances, ((0, 0), (0, padding)), constant_values=jnp.inf).reshape(len(rows), -1, GROUP)
     _, chosen = jax.lax.top_k(-groups.min(2), NEIGHBOURS + 1)
     candidates = jnp.take_along_axis(groups, chosen[:, :, None], 1).reshape(len(rows), -1)
-    return -jax.lax.top_k(-candidates, NEIGHBOURS + 1)[0][:, -1]
+    least = -jax.lax.top_k(-candidates, NEIGHBOURS + 1)[0]
+    return least[:, -1], least[:, 1]
 
 
 @jax.jit
@@ -43,8 +44,8 @@ def _balls(rows: jax.Array, others: jax.Array, radii: jax.Array) -> tuple[jax.Ar
     return (distances < radii).sum(1), distances.min(1)
 
 
-def precision_recall_density_coverage(real: np.ndarray, fake: np.ndarray) -> dict[str, float]:
-    """As Naeem et al. (2020) define all four, with k = 5 and open balls. Also the share of balls that are empty."""
+def neighbour_metrics(real: np.ndarray, fake: np.ndarray) -> dict[str, float]:
+    """Naeem et al. (2020)'s four, with k = 5 and open balls; `nearest`; and the share of balls that are empty."""
     mesh, centre = meshes.make_mesh(), real.mean(0)  # Centring keeps digits that float32 distances need.
     block = min(BLOCK, max(len(real), len(fake))) * mesh.size
     bar = progress(None, "Neighbours", total=2 * (len(real) + len(fake)), unit=" images", delay=1)
@@ -60,14 +61,15 @@ def precision_recall_density_coverage(real: np.ndarray, fake: np.ndarray) -> dic
         return jax.tree.map(lambda *pieces: np.concatenate(pieces)[: len(rows)], *parts)
 
     with bar:
-        real_radii, fake_radii = by_rows(_radii, real, real), by_rows(_radii, fake, fake)
-        in_real_balls, _ = by_rows(_balls, fake, real, real_radii)
+        (real_radii, between_reals), (fake_radii, _) = by_rows(_radii, real, real), by_rows(_radii, fake, fake)
+        in_real_balls, nearest_real = by_rows(_balls, fake, real, real_radii)
         in_fake_balls, nearest_fake = by_rows(_balls, real, fake, fake_radii)
     return {
         "precision": float((in_real_balls > 0).mean()),
         "recall": float((in_fake_balls > 0).mean()),
         "density": float(in_real_balls.mean() / NEIGHBOURS),
         "coverage": float((nearest_fake < real_radii).mean()),
+        "nearest": float(np.sqrt(np.median(nearest_real) / max(np.median(between_reals), 1e-12))),
         "with_no_radius": float((np.concatenate([real_radii, fake_radii]) == 0).mean()),
     }
 
@@ -77,7 +79,7 @@ def nearest_images(images: np.ndarray, dataset: Dataset, count: int, mirrored: b
     views = [images, images[:, :, ::-1]] if mirrored else [images]
     queries = np.stack(views).reshape(len(views), len(images), -1).astype(np.float64)
     rows, best = np.empty((len(images), 0), int), np.empty((len(images), 0))
-    chunks = progress(dataset.chunks(256), "Searching", total=-(-len(dataset) // 256), delay=1)
+    chunks = forecasting(dataset.chunks(256), "Searching", -(-len(dataset) // 256))
     for index, (chunk, _) in enumerate(chunks):
         flat = chunk.reshape(len(chunk), -1).astype(np.float64)
         squares = (np.square(queries).sum(2)[..., None] + np.square(flat).sum(1) - 2 * queries @ flat.T).min(0)

@@ -44,18 +44,6 @@ def download(url: str, checksum: str) -> pathlib.Path:
     return path
 
 
-def hub_file(repository: str, name: str) -> pathlib.Path:
-    import huggingface_hub  # It takes a second to import.
-
-    try:
-        return pathlib.Path(huggingface_hub.hf_hub_download(repository, name))
-    except Exception as error:  # The client raises its own kinds and its HTTP library's.
-        raise UserError(
-            f"{name} of {repository} could not be downloaded from Hugging Face ({type(error).__name__}).\n"
-            f"Try again, or fetch the model's folder elsewhere and {LOCAL_COPY}."
-        ) from error
-
-
 def local_file(path: str, name_in_folder: str) -> pathlib.Path:
     found = pathlib.Path(path).expanduser()
     found = found / name_in_folder if found.is_dir() else found

@@ -24,7 +24,7 @@ class AblatedHead(CircleHead):
         embeddings = inverse_stereographic(embeddings) if on_sphere else embeddings
         center, pivot = self.center_and_pivot(embeddings, labels)
         centered = embeddings - jax.lax.stop_gradient(center)  # With no loss of its own, the centre stays at 0.
-        along, across = decompose(centered / length(centered)[:, None], pivot)
+        along, across = decompose(point := centered / length(centered)[:, None], pivot)
         if "circles" not in self.removed:
             score = circle_score(along, across, "mult")
         elif "score_norm" not in self.removed:  # The angle from the pivot, now over 0 to pi.
@@ -34,7 +34,8 @@ class AblatedHead(CircleHead):
         side_losses = {}
         if "center_loss" not in self.removed:
             side_losses["center"] = center_loss(length(jax.lax.stop_gradient(embeddings) - center))
-        return Verdict(TAU["mult"] * score, side_losses=side_losses)
+        realness = -along if "circles" in self.removed else -jnp.abs(along)
+        return Verdict(TAU["mult"] * score, side_losses=side_losses, point=point, realness=realness)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -33,6 +33,8 @@ class Verdict:
     histograms: dict[str, jax.Array] = dataclasses.field(default_factory=dict)  # (n, bins) one-hot; summed for reports
     logits: jax.Array | None = None  # (n, classes), from the auxiliary classifier
     labels: jax.Array | None = None
+    point: jax.Array | None = None  # what `Model.embed` gives, if not the trunk's embedding
+    realness: jax.Array | None = None  # what `Model.realness` gives, if the score depends on the other images
 
     def class_loss(self) -> jax.Array:
         """The classifier's cross-entropy, or 0 without a classifier."""

@@ -73,7 +73,7 @@ class CircleHead(nn.Module):
         # Algorithm 1 in one backward pass: Eq. 6 reaches only the centres, and nothing else reaches them.
         centered = embeddings - stop_gradient(center)
         radius = length(centered)
-        along, across = decompose(centered / radius[:, None], pivot)
+        along, across = decompose(point := centered / radius[:, None], pivot)
         latitude = jnp.degrees(jnp.arctan2(jnp.abs(along), across))
         return Verdict(
             score=jnp.where(self.tau > 0, self.tau, TAU[self.score]) * circle_score(along, across, self.score),
@@ -81,6 +81,8 @@ class CircleHead(nn.Module):
             side_losses={"center": center_loss(length(stop_gradient(embeddings) - center))},
             monitors={"radius": radius, "latitude": latitude},
             histograms={"latitudes": nn.one_hot((latitude * LATITUDE_BINS / 90).astype(int), LATITUDE_BINS)},
+            point=point,
+            realness=-jnp.abs(along),  # Eq. 2, without the batch's rms
         )
 
     def center_and_pivot(self, embeddings: jax.Array, labels: jax.Array | None) -> tuple[jax.Array, jax.Array]:

@@ -1,11 +1,14 @@
 """A model to hand on. Nothing in it is pickled.
 
+README.md, samples.png      the model card, with which the folder is a Hugging Face repository
 model.json                  the format version, config, class names, step and checksums; written last
 generator.safetensors       G's variables, named by their paths
 generator.jaxexport         G and its weights as a `jax.export` program, for any batch size
-discriminator.safetensors   on request, for fine-tuning
+discriminator.safetensors   on request, for fine-tuning, `embed` and `realness`
 """
 
+import functools
+from collections.abc import Sequence
 from typing import Any
 
 import flax.errors
@@ -17,9 +20,11 @@ import safetensors.numpy
 from flax import traverse_util
 
 from circlegan_jax.config.privacy import without_private_paths
+from circlegan_jax.data.grids import save_image
+from circlegan_jax.models.card import model_card
 from circlegan_jax.models.sampling import Design, Model, draw_known
-from circlegan_jax.support import files
-from circlegan_jax.support.errors import Damaged, listing
+from circlegan_jax.support import files, hub
+from circlegan_jax.support.errors import Damaged, UserError, listing
 from circlegan_jax.support.hashing import checksum_of, checksum_of_json
 
 FORMAT = "circlegan-export"
@@ -27,16 +32,23 @@ FORMAT_VERSION = 1
 
 
 def is_export(path: files.PathLike) -> bool:
-    return (files.resolve(path) / "model.json").exists()
+    return hub.is_address(path) or (files.resolve(path) / "model.json").exists()
 
 
-def write_export(model: Model, out: files.PathLike, discriminator: dict[str, Any] | None = None) -> None:
+def write_export(
+    model: Model, out: files.PathLike, with_discriminator: bool = False, scores: Sequence[dict[str, Any]] = ()
+) -> None:
+    discriminator = model.read_discriminator() if with_discriminator else {}
+    if with_discriminator and not discriminator:
+        raise UserError(f"{model.path} holds no discriminator to export.")
     with files.new_folder(files.resolve(out)) as folder:
         contents = {"generator.safetensors": pack(model.variables), "generator.jaxexport": _program(model)}
         if discriminator:
             contents["discriminator.safetensors"] = pack(discriminator)
         for name, content in contents.items():
             files.write_bytes(folder / name, content)
+        save_image(model.grid(), folder / "samples.png")
+        files.write_bytes(folder / "README.md", model_card(model, scores, with_discriminator).encode(errors="replace"))
         record = {"step": model.step, "weights": model.weights, "config": without_private_paths(model.config)}
         checksums = {name: checksum_of(content) for name, content in contents.items()}
         record |= {"checksums": checksums | {"model.json": checksum_of_json(record)}}
@@ -45,9 +57,18 @@ def write_export(model: Model, out: files.PathLike, discriminator: dict[str, Any
 
 
 def read_model(path: files.PathLike) -> Model:
+    if hub.is_address(path):
+        path = hub.hub_folder(
+            address := str(path), ["model.json", "generator.safetensors", "discriminator.safetensors"]
+        )
+        if not is_export(path):
+            raise UserError(f"{address} is not an export of circlegan-jax: it has no model.json.")
     folder, record = files.resolve(path), _record(path)
     variables = unpack(folder / "generator.safetensors", record["checksums"].get("generator.safetensors"))
-    model = Model(record["config"], variables, record["class_names"], record["step"], record["weights"], str(folder))
+    read_d = functools.partial(_read_discriminator, folder)
+    model = Model(
+        record["config"], variables, record["class_names"], record["step"], record["weights"], str(folder), read_d
+    )
     try:
         classes = model.design.setup.num_classes
         if not record["checksums"]:  # The first release wrote none.
@@ -59,7 +80,7 @@ def read_model(path: files.PathLike) -> Model:
     return model
 
 
-def read_discriminator(path: files.PathLike) -> dict[str, Any]:
+def _read_discriminator(path: files.PathLike) -> dict[str, Any]:
     file = files.resolve(path) / "discriminator.safetensors"
     return unpack(file, _record(path)["checksums"].get(file.name)) if file.exists() else {}
 

@@ -29,6 +29,7 @@ class Setup:
     backend: Backend = dataclasses.field(default_factory=Backend)
     paired: bool = False  # Reals and fakes alternate in the batch.
     fakes_only: bool = False  # Gradients are wanted only for the fakes among the images, as in G's update.
+    training: bool = True  # False under `embed` and `realness`, where a trunk should drop nothing out.
 
     @property
     def image_shape(self) -> tuple[int, int, int]:

@@ -102,7 +102,11 @@ class Trunk(Network):
 
     @nn.nowrap
     def drop(self, x: jax.Array) -> jax.Array:
-        return dropout(self.make_rng("dropout"), x, self.spec.dropout) if self.spec.dropout else x
+        return (
+            dropout(self.make_rng("dropout"), x, self.spec.dropout)
+            if self.spec.dropout and self.built_for.training
+            else x
+        )
 
     @nn.nowrap
     def pool(self, x: jax.Array) -> jax.Array:

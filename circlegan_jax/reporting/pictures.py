@@ -16,7 +16,7 @@ from circlegan_jax.data.classes import Classes
 from circlegan_jax.models.sampling import Model
 from circlegan_jax.reporting import attention
 from circlegan_jax.support import files, outputs
-from circlegan_jax.support.console import progress
+from circlegan_jax.support.console import forecasting
 from circlegan_jax.support.errors import UserError
 
 
@@ -29,21 +29,28 @@ def save_samples(
     truncation: float | None = None,
     batch_size: int = 256,
     overwrite: bool = False,
+    keep: float = 1,
 ) -> None:
-    """Writes `num` samples to a grid (.png, .jpg, .webp), to an .npz, or else to a folder of PNGs by class."""
+    """Writes `num` samples to a grid (.png, .jpg, .webp), to an .npz, or else to a folder of PNGs by class.
+
+    The other arguments are those of `Model.sample`.
+    """
     outputs.check_out(
         out,
         "arrays" if files.resolve(out).suffix.lower() == ".npz" else "picture",
         overwrite,
         [model.config["data"]["source"]],
     )
-    path, dataset = files.resolve(out), model.as_dataset(num, classes, seed, truncation)
-    chunks = progress(dataset.chunks(batch_size), "Sampling", total=-(-num // batch_size), unit="batch", delay=1)
+    path = files.resolve(out)
+    is_folder = not path.suffix[1:].isalpha() or path.is_dir() or os.fspath(out).endswith("/")
+    if is_grid := not is_folder and path.suffix.lower() != ".npz":
+        grids.picture_format(path, also=", .npz, or be a folder")
+        grids.check_count(num)
+    dataset = model.as_dataset(num, classes, seed, truncation, keep)
+    chunks = forecasting(dataset.chunks(batch_size), "Sampling", -(-num // batch_size))
     if path.suffix.lower() == ".npz":
         writing.write_npz(dataset, chunks, path)
-    elif path.suffix[1:].isalpha() and not (path.is_dir() or os.fspath(out).endswith("/")):
-        grids.picture_format(path)
-        grids.check_count(num)
+    elif is_grid:
         images, labels = map(np.concatenate, zip(*chunks, strict=True))
         grids.save_image(grids.labelled_grid(images, labels, model.class_names), path)
     else:
@@ -66,6 +73,7 @@ def save_interpolation(
     A .png or .jpg has a strip for each path. A .gif or .webp is an animation that goes round four stops.
     """
     outputs.check_out(out, "picture", overwrite, [model.config["data"]["source"]])
+    grids.picture_format(out, grids.PICTURES | grids.ANIMATIONS)
     animated = files.resolve(out).suffix.lower() in grids.ANIMATIONS
     frames, stops = frames or (24 if animated else 10), np.array([0, 1, 2, 3, 0] if animated else [0, 1])
     grids.check_count(num * frames)
@@ -99,6 +107,7 @@ def save_attention(
 ) -> None:
     """Writes where G's attention looks from each (across, down) point, in its last layer or that of `resolution`."""
     outputs.check_out(out, "picture", overwrite, [model.config["data"]["source"]])
+    grids.picture_format(out)
     points = points or attention.DEFAULT_POINTS
     grids.check_count(num * (len(points) + 1))
     z, labels = model.latents(num, seed, truncation), model.labels(num, classes)

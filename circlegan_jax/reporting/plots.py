@@ -2,13 +2,15 @@
 
 import io
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Ellipse, Wedge
 from PIL import Image
+
+from circlegan_jax.config.sections import Metric
 
 REAL, FAKE = "#1f77b4", "#e8710a"
 PANELS = {
@@ -52,6 +54,24 @@ def curves(rows: Sequence[dict[str, Any]]) -> Image.Image:
         axes.locator_params("x", nbins=5)
         if len(members) > 1:
             axes.legend(fontsize=8)
+    return to_image(figure)
+
+
+def compared(logs: dict[str, list[dict[str, Any]]]) -> Image.Image:
+    """A line for each run, against its time in training: the losses, the speed, and any scores that it logged."""
+    logged = dict.fromkeys(name for rows in logs.values() for row in rows for name in row)
+    names = ["loss_d", "loss_g", "seconds_per_step", *(name for name in logged if name.startswith(get_args(Metric)))]
+    lines = -(-len(names) // 3)
+    figure = Figure((11, 0.5 + 2.5 * lines), layout="constrained")
+    for index, name in enumerate(names, 1):
+        axes = figure.add_subplot(lines, 3, index, title=name, xlabel="minutes")
+        axes.grid(alpha=0.25)
+        for rows in logs.values():
+            spans = np.diff([0, *(row["step"] for row in rows)]) * [row["seconds_per_step"] for row in rows]
+            points = [(at, row[name]) for at, row in zip(spans.cumsum() / 60, rows, strict=True) if name in row]
+            axes.plot(*np.reshape(points, (-1, 2)).T, ".-" if len(points) < 20 else "-", lw=1.2)
+    for text in figure.legend(axes.lines, list(logs), loc="outside lower center", ncols=4).get_texts():
+        text.set_parse_math(False)
     return to_image(figure)
 
 

@@ -36,7 +36,9 @@ def published_scores(config: dict[str, Any], data: dict[str, Any], protocol: dic
         if ours != theirs or set(changed_fields(paper.fitted(paper.data.num_classes).to_dict(), config)) - {"seed"}:
             continue
         sampling = protocol["images"], protocol["weights"], protocol["truncation"]
-        if protocol.get("class_shares", "equal") != "equal":
+        if protocol.get("class_shares", "equal") != "equal" or protocol.keys() & {"keep", "statistics"}:
+            return {}
+        if protocol.get("reference_images", data["size"]) != data["size"]:
             return {}
         if sampling != (50_000, paper.evaluation.weights, None):
             return {}

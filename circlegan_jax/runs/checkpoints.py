@@ -70,9 +70,8 @@ class Checkpoint:
         config, class_names = self.meta["config"], self.meta["data"]["class_names"]
         params = ("state", "average") if weights == "averaged" else ("state", "generator", "params")
         variables = {"params": self.arrays(*params), **self.arrays("standing", weights)}
-        return Model(
-            config, variables, class_names, self.step, weights, str(Workdir.of_checkpoint(self.path) or self.path)
-        )
+        path = str(Workdir.of_checkpoint(self.path) or self.path)
+        return Model(config, variables, class_names, self.step, weights, path, self.discriminator)
 
     def discriminator(self) -> dict[str, Any]:
         """D's variables, without its optimiser."""

@@ -1,18 +1,19 @@
 """Opens a run, one of its checkpoints, or an export, and exports any of them."""
 
-import dataclasses
-from typing import Any
-
 from circlegan_jax.config.sections import Weights
 from circlegan_jax.models import exports
+from circlegan_jax.models.onnx_export import write_onnx
 from circlegan_jax.models.sampling import Model
 from circlegan_jax.runs.checkpoints import Checkpoint
-from circlegan_jax.support import files, schema
+from circlegan_jax.runs.workdir import Workdir
+from circlegan_jax.support import files, hub, outputs, schema
 from circlegan_jax.support.errors import UserError
+
+OTHER_FORMATS = (".pt", ".pth", ".pkl", ".safetensors", ".tflite", ".h5", ".keras", ".npz", ".zip")
 
 
 def load(path: files.PathLike, step: int | str | None = None, weights: Weights | None = None) -> Model:
-    """The generator of a workdir, of a `checkpoints/STEP` folder, or of an export.
+    """The generator of a workdir, of a `checkpoints/STEP` folder, or of an export, which may be `hf://OWNER/NAME`.
 
     `step` is a kept step, "best", or None for the latest. `weights` is "averaged", the default, or "raw".
     """
@@ -21,11 +22,7 @@ def load(path: files.PathLike, step: int | str | None = None, weights: Weights |
         if str(step or model.step) != str(model.step) or weights not in (None, model.weights):
             raise UserError(f"{path} is an export, which holds only the {model.weights} weights of step {model.step}.")
         return model
-    return _model_of(Checkpoint.find(path, step), weights)
-
-
-def _model_of(checkpoint: Checkpoint, weights: Weights | None) -> Model:
-    return checkpoint.model(schema.checked(weights or "averaged", Weights, "weights"))
+    return Checkpoint.find(path, step).model(schema.checked(weights or "averaged", Weights, "weights"))
 
 
 def export(
@@ -34,29 +31,24 @@ def export(
     step: int | str | None = None,
     weights: Weights | None = None,
     discriminator: bool = False,
+    overwrite: bool = False,
 ) -> Model:
-    """Writes a small folder `out` that `load` opens, and returns the model in it.
+    """Writes the generator to `out`, and returns it: as ONNX if `out` ends in .onnx, and otherwise as a folder.
 
-    `step` and `weights` are as in `load`. `discriminator` adds D, for those who will fine-tune it.
+    `load` opens the folder, which is also a Hugging Face repository. `step` and `weights` are as in `load`.
+    `discriminator` adds D to it, for fine-tuning, `embed` and `realness`.
     """
-    if discriminator:
-        checkpoint = Checkpoint.find(workdir, step)
-        exports.write_export(model := _model_of(checkpoint, weights), out, checkpoint.discriminator())
+    if hub.is_address(out):
+        raise UserError("Export to a folder, and then upload that: hf upload OWNER/NAME FOLDER")
+    suffix = files.resolve(out).suffix.lower()
+    if suffix in OTHER_FORMATS or (suffix == ".onnx" and files.resolve(out).is_dir()):
+        raise UserError(f"An export is a folder, or a file that ends in .onnx, so it cannot be written to {out}.")
+    if suffix == ".onnx" and discriminator:
+        raise UserError("An ONNX file holds only the generator. For --discriminator, export to a folder.")
+    model = load(workdir, step, weights)
+    if suffix == ".onnx":
+        outputs.check_out(out, "onnx", overwrite)
+        write_onnx(model, out)
     else:
-        exports.write_export(model := load(workdir, step, weights), out)
+        exports.write_export(model, out, discriminator, Workdir.at(model.path).scores())
     return model
-
-
-@dataclasses.dataclass(frozen=True)
-class Pretrained:
-    """What fine-tuning starts from."""
-
-    model: Model
-    discriminator: dict[str, Any]  # empty for an export without it
-
-    @classmethod
-    def open(cls, path: files.PathLike) -> "Pretrained":
-        if exports.is_export(path):
-            return cls(exports.read_model(path), exports.read_discriminator(path))
-        checkpoint = Checkpoint.find(path)
-        return cls(checkpoint.model("averaged"), checkpoint.discriminator())

@@ -7,6 +7,8 @@ from circlegan_jax.support import files
 
 Meta = dict[str, Any]
 NO_CHOICE_OF_LABELS = {"labels": "", "label_column": "", "classes": []}
+AS_PUBLISHED = {"class_shares": "equal", "classifier_schedule": "published"}
+AS_FITTED = {"class_shares": "reference", "classifier_schedule": "fitted"}
 
 
 def _from_version_1(meta: Meta) -> Meta:
@@ -18,7 +20,7 @@ def _from_version_1(meta: Meta) -> Meta:
     changed = {
         "data": data | {"split": meta["data"]["split"] or "train", "rules": 1} | NO_CHOICE_OF_LABELS,
         "discriminator": {name: value for name, value in d.items() if name not in foreign},
-        "evaluation": config["evaluation"] | {"class_shares": "equal" if from_a_paper else "reference"},
+        "evaluation": config["evaluation"] | (AS_PUBLISHED if from_a_paper else AS_FITTED) | {"num_reference": 0},
         "regularisers": {},
         "schedules": {},
         "origin": {"config": "", "overrides": [], "code": []},

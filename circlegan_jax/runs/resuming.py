@@ -10,7 +10,7 @@ from circlegan_jax.config import load_settings
 from circlegan_jax.config.settings import Settings
 from circlegan_jax.data.dataset import Dataset
 from circlegan_jax.runs.checkpoints import Checkpoint
-from circlegan_jax.support import files
+from circlegan_jax.support import files, hub
 from circlegan_jax.support.errors import UserError, listing
 
 # These change nothing that a run learns. The data is compared by its content, not by the fields that say where it is.
@@ -36,7 +36,8 @@ def with_stored_defaults(asked: Settings, stored: dict[str, Any]) -> tuple[Setti
     run, told = Settings.from_dict(stored), told_fields(asked)
     own, given, name = _fields(run), _fields(asked), asked.origin.config
     for field in ("branch_from", "finetune_from"):
-        if given[field] and not (own[field] and files.resolve(given[field]) == files.resolve(own[field])):
+        places = {path if hub.is_address(path) else files.resolve(path) for path in (given[field], own[field])}
+        if given[field] and not (own[field] and len(places) == 1):
             raise UserError(f"{field} cannot take effect, since this workdir already holds a run. Use a new --workdir.")
     same_method = all(own[field] == given[field] for field in ("head.name", "loss.name"))
     same_origin = bool(name) and (name == run.origin.config if run.origin.config else same_method)

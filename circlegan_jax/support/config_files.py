@@ -13,6 +13,14 @@ def shipped_configs() -> list[str]:
     return sorted(path.stem for path in SHIPPED.glob("*.py"))
 
 
+def summaries() -> dict[str, str]:
+    """Each shipped config's first sentence, read without running it."""
+    texts = {name: (SHIPPED / f"{name}.py").read_text("utf-8") for name in shipped_configs()}
+    return {
+        name: text.removeprefix('"""').partition("\n")[0].partition(". ")[0].rstrip(".") for name, text in texts.items()
+    }
+
+
 def split_argument(name: str) -> tuple[str, str]:
     """`sngan_cifar10:stl10` passes `stl10` to the file's get_config."""
     path, colon, argument = name.rpartition(":")

@@ -5,10 +5,14 @@ import pathlib
 import shlex
 import shutil
 import sys
-from collections.abc import Iterable
+import time
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from tqdm import tqdm
+
+TIMED_SECONDS = 3
+UNITS = ((86_400, "days"), (3600, "hours"), (60, "minutes"), (1, "seconds"))
 
 
 def _is_first_process() -> bool:
@@ -63,3 +67,37 @@ def own_progress(items: Iterable[Any] | None, title: str, **options: Any) -> tqd
 
 def progress(items: Iterable[Any] | None, title: str, **options: Any) -> tqdm:
     return own_progress(items, title, disable=not _is_first_process(), **options)
+
+
+def duration(seconds: float) -> str:
+    """In round words, such as "about 3 hours"."""
+    size, unit = next((pair for pair in UNITS if seconds >= 2 * pair[0]), UNITS[-1])
+    return f"about {max(round(seconds / size), 2):,} {unit}"
+
+
+class Forecast:
+    """Says once, a few seconds into long work, how long it will take. The first part may compile, and is not timed."""
+
+    def __init__(self, title: str, parts: int, least_seconds: float = 60) -> None:
+        self.title, self.parts, self.least_seconds = title, parts, least_seconds
+        self.done, self.began, self.settled = 0, 0.0, False
+
+    def tick(self, pending: Any = None) -> None:
+        """After each part. Until it has spoken, it waits for the `pending` array, which a device may still owe."""
+        if self.settled:
+            return
+        if pending is not None:
+            pending.block_until_ready()
+        self.done, self.began = self.done + 1, self.began or time.monotonic()
+        if (spent := time.monotonic() - self.began) > TIMED_SECONDS:
+            self.settled = True
+            if (left := spent / (self.done - 1) * (self.parts - self.done)) >= self.least_seconds:
+                say(f"{self.title} will take {duration(left)}.")
+
+
+def forecasting(items: Iterable[Any], title: str, total: int, unit: str = "batch") -> Iterator[Any]:
+    """`items`, with a bar and a Forecast."""
+    forecast = Forecast(title, total)
+    for item in progress(items, title, total=total, unit=unit, delay=1):
+        yield item
+        forecast.tick()

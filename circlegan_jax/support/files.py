@@ -26,6 +26,8 @@ def in_bucket(path: PathLike) -> bool:
 
 def resolve(path: PathLike) -> epath.Path:
     """An absolute path, with `~` expanded."""
+    if os.fspath(path).startswith("hf://"):
+        raise UserError(f"{path} is on Hugging Face, where only a model can be read. Download it with `hf download`.")
     if not in_bucket(path):
         return epath.Path(pathlib.Path(path).expanduser().resolve())
     import fsspec  # Only buckets pay for its import.

@@ -14,7 +14,7 @@ MARK = b"Written by circlegan-jax"
 
 
 def check_out(out: files.PathLike, kind: str, overwrite: bool, inputs: Iterable[object] = ()) -> None:
-    """Refuses, before any work, to write over anything but our own "picture", "arrays" or "scores" of that `kind`.
+    """Refuses to write over anything but our own "picture", "arrays", "onnx" or "scores" of that `kind`.
 
     `overwrite` allows any file, except those of `inputs`: the sources that a run or this command reads.
     """
@@ -33,6 +33,8 @@ def is_ours(path: epath.Path, kind: str) -> bool:
     with contextlib.suppress(OSError, ValueError, zipfile.BadZipFile), path.open("rb") as file:
         if kind == "arrays":
             return zipfile.ZipFile(file).comment == MARK
+        if kind == "onnx":  # It is the producer's name, which comes first.
+            return MARK in file.read(64)
         if kind == "picture":
             facts = Image.open(file).info
             return any(facts.get(place) in (MARK, MARK.decode()) for place in ("comment", "xmp"))

@@ -11,9 +11,10 @@ import jax.numpy as jnp
 from flax import traverse_util
 
 from circlegan_jax.config.settings import Settings
-from circlegan_jax.layers import Backend, Dense
+from circlegan_jax.layers import Backend
 from circlegan_jax.methods import Terms, Update, Verdict
 from circlegan_jax.methods.base import Objective
+from circlegan_jax.methods.discriminator import Discriminator
 from circlegan_jax.networks.base import Setup, deinterleave, interleave
 from circlegan_jax.support.errors import UserError
 
@@ -39,17 +40,6 @@ class Outcome:
     metrics: Terms
 
 
-class Discriminator(nn.Module):
-    trunk: nn.Module
-    head: nn.Module
-    classifier: nn.Module | None
-
-    def __call__(self, images: jax.Array, labels: jax.Array) -> Verdict:
-        embeddings = self.trunk(images).astype(jnp.float32)
-        logits = self.classifier(embeddings) if self.classifier else None
-        return self.head(embeddings, labels).replace(logits=logits, labels=labels)
-
-
 def separate(verdict: Verdict) -> tuple[Verdict, Verdict]:
     def part(index: int) -> Verdict:
         return jax.tree.map(lambda x: deinterleave(x)[index] if x.ndim else x, verdict)
@@ -72,10 +62,7 @@ class GAN:
 
     def discriminator(self, **changes: Any) -> Discriminator:
         """`changes` are those of the Setup, for one pass."""
-        d, setup = self.settings.discriminator, dataclasses.replace(self.setup, **changes)
-        style = d.network.head_style(setup.backend)
-        classifier = Dense(setup.num_classes, style) if d.classifier and setup.num_classes else None
-        return Discriminator(d.network.module(setup), self.settings.head.module(setup.num_classes, style), classifier)
+        return self.settings.discriminator_module(dataclasses.replace(self.setup, **changes))
 
     @property
     def generator_needs_reals(self) -> bool:

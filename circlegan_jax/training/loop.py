@@ -5,17 +5,21 @@ import contextlib
 import functools
 import itertools
 import shlex
+from collections.abc import Sequence
 
 import jax
 from ml_collections import ConfigDict
 
 from circlegan_jax.config.settings import Settings
+from circlegan_jax.models.sampling import Model
+from circlegan_jax.runs.loading import load
 from circlegan_jax.runs.workdir import Workdir
 from circlegan_jax.support import files, runtime, user_code
 from circlegan_jax.support import mesh as meshes
-from circlegan_jax.support.console import program, progress, say
+from circlegan_jax.support.console import Forecast, program, progress, say
 from circlegan_jax.support.errors import Stopped, naming_memory_limits
 from circlegan_jax.training import feeding, overview
+from circlegan_jax.training.callbacks import Callback, Progress
 from circlegan_jax.training.recorder import Recorder
 from circlegan_jax.training.run import Run
 from circlegan_jax.training.scorer import Scorer
@@ -26,11 +30,14 @@ from circlegan_jax.training.tally import Tally
 MOST_QUEUED = 2  # dispatches that an accelerator has yet to finish
 
 
-def train(config: ConfigDict, workdir: files.PathLike) -> None:
-    """Trains in `workdir` until `config.steps`, going on from its latest checkpoint if it has one.
+def train(config: ConfigDict, workdir: files.PathLike, callbacks: Sequence[Callback] = ()) -> Model:
+    """Trains in `workdir` until `config.steps`, going on from its latest checkpoint if it has one. Returns the model.
 
     `config` comes from `load_config`. On a resume, the fields that you have not set keep the run's own values.
     On SIGTERM, SIGHUP or Ctrl-C it saves, and raises `Stopped`. If a loss turns non-finite, it raises `Diverged`.
+
+    Each of `callbacks` is called with a `Progress` at each step that logs, draws or scores, in the first process.
+    If one raises an exception, the run saves and stops, and then that exception goes on to you.
     """
     settings, folder = Settings.from_dict(config.to_dict()), Workdir.at(workdir)
     user_code.trust(settings.to_dict()["origin"]["code"])
@@ -44,17 +51,18 @@ def train(config: ConfigDict, workdir: files.PathLike) -> None:
         scorer = Scorer(run)
         if run.first_step >= run.settings.steps and not scorer.is_due(run.first_step):
             say(f"The run in {folder} has finished, at step {run.first_step:,}. To go on, raise --config.steps.")
-            return
-        step, stop_signal = _train(run, scorer)
+            return load(workdir)
+        step, stop_signal = _train(run, scorer, callbacks)
     flag = shlex.quote(f"--workdir={workdir}")
     if step < run.settings.steps or scorer.is_due(step):
         say(f"Stopped, and saved step {step:,} in {folder}. Run the same command to resume.")
         raise Stopped(step, stop_signal)
     say(f"Finished {step:,} steps. The sample grid is {folder.grid(step)}")
     say(f"To draw more: {program()} sample {flag} --num=100 --out=grid.png")
+    return load(workdir)
 
 
-def _train(run: Run, scorer: Scorer) -> tuple[int, int]:
+def _train(run: Run, scorer: Scorer, callbacks: Sequence[Callback]) -> tuple[int, int]:
     """The step that it reached, and the signal that stopped it there, if any."""
     settings, first = run.settings, run.first_step
     say(overview.summary(run.gan, run.mesh))
@@ -75,10 +83,21 @@ def _train(run: Run, scorer: Scorer) -> tuple[int, int]:
             with stops.at_once():
                 scorer.score(step, recorder)
 
-    step = first
+    def report(news: Progress) -> None:
+        for callback in callbacks if not failures else ():
+            try:
+                callback(news)
+            except (
+                Exception
+            ) as error:  # It is the user's own code, and must not cost them the steps since the last save.
+                failures.append(error)
+                return stops.request()
+
+    step, failures = first, list[Exception]()
+    forecast = Forecast("Training", -(-(settings.steps - first) // size), least_seconds=0)
     with (
         StopRequests() as stops,
-        contextlib.closing(Recorder(run, train_step.unpack)) as recorder,
+        contextlib.closing(Recorder(run, train_step.unpack, report)) as recorder,
         contextlib.closing(feeding.device_batches(run.gan, run.mesh, run.dataset, first, size)) as stream,
         progress(None, "Training", initial=first, total=settings.steps, unit="step") as bar,
     ):
@@ -96,7 +115,11 @@ def _train(run: Run, scorer: Scorer) -> tuple[int, int]:
                     {name: f"{recorder.latest_row[name]:.3f}" for name in ("loss_d", "loss_g")}, refresh=False
                 )
             bar.update(len(span))
+            forecast.tick(state.step)
             if stopping:
                 break
             score_if_due(step)
+    if failures:
+        say(f"A callback failed, so the run has stopped, with step {step:,} saved.")
+        raise failures[0]
     return step, stops.received

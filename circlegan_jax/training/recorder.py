@@ -11,7 +11,7 @@ import numpy as np
 from flax import traverse_util
 from jax.experimental import multihost_utils
 
-from circlegan_jax.data.grids import GRID_COLUMNS, grid_of, labelled_grid, shown_classes
+from circlegan_jax.data.grids import grid_of
 from circlegan_jax.models.sampling import Design, Model, standing_variables
 from circlegan_jax.runs import resuming
 from circlegan_jax.runs.logs import Logs
@@ -19,6 +19,7 @@ from circlegan_jax.runs.saving import CheckpointWriter
 from circlegan_jax.support import files
 from circlegan_jax.support import mesh as meshes
 from circlegan_jax.support.errors import Diverged, UserError, listing
+from circlegan_jax.training.callbacks import Callback, Progress
 from circlegan_jax.training.run import Run
 from circlegan_jax.training.state import State
 from circlegan_jax.training.tally import Tally
@@ -30,8 +31,8 @@ def _finite_leaves(tree: Any) -> jax.Array:
 
 
 class Recorder:
-    def __init__(self, run: Run, unpack: Callable[[State], State]) -> None:
-        self.unpack = unpack
+    def __init__(self, run: Run, unpack: Callable[[State], State], report: Callback) -> None:
+        self.unpack, self.report = unpack, report
         self.run, self.settings, self.config = run, run.settings, run.settings.to_dict()
         self.latest_row: dict[str, float] = {}
         self.resources = contextlib.ExitStack()
@@ -76,11 +77,15 @@ class Recorder:
             self._log(step, sums)
             sums = sums.cleared()
             tally = meshes.place(sums, meshes.replicated(self.run.mesh))
-        if drawing and self.logs:
-            variables = {"params": state.average, **standing["averaged"]}
-            self._draw(self.logs, Model(self.config, variables, self.run.class_names, step, "averaged"))
+        grid, model = None, None
+        if drawing and self.logs:  # On the host, since the next step reuses the state's memory.
+            variables = jax.tree.map(np.array, {"params": state.average, **standing["averaged"]})
+            model = Model(self.config, variables, self.run.class_names, step, "averaged")
+            self.logs.write_grid(step, grid := model.grid())
         if saving:
             self._save(step, state, standing, sums)
+        if self.logs and (logging or drawing):
+            self.report(Progress(step, dict(self.latest_row) if logging else {}, grid, model))
         return tally
 
     def _log(self, step: int, sums: Tally) -> None:
@@ -89,14 +94,6 @@ class Recorder:
         self.logged_step, self.logged_at, self.latest_row = step, now, row
         if self.logs:
             self.logs.write_row(step, row)
-
-    def _draw(self, logs: Logs, model: Model) -> None:
-        """The same latents every time."""
-        classes = shown_classes(len(model.class_names)) or None
-        num = GRID_COLUMNS * len(classes or range(GRID_COLUMNS))
-        logs.write_grid(
-            model.step, labelled_grid(model.sample(num, classes), model.labels(num, classes), model.class_names)
-        )
 
     def _save(self, step: int, state: State, standing: dict[str, Any], sums: Tally) -> None:
         if self.lease and not self.run.workdir.holds_lease(self.lease):

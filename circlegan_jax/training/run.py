@@ -8,9 +8,10 @@ from circlegan_jax.config.settings import Settings
 from circlegan_jax.data.dataset import Dataset
 from circlegan_jax.data.sources import absolute_source, open_source
 from circlegan_jax.layers.backend import Backend
+from circlegan_jax.models.sampling import Model
 from circlegan_jax.runs import resuming
 from circlegan_jax.runs.checkpoints import Checkpoint
-from circlegan_jax.runs.loading import Pretrained
+from circlegan_jax.runs.loading import load
 from circlegan_jax.runs.workdir import Workdir
 from circlegan_jax.support import mesh as meshes
 from circlegan_jax.support.console import say
@@ -37,7 +38,7 @@ class Run:
     dataset: Dataset
     resumed: Checkpoint | None  # this workdir's latest
     parent: Checkpoint | None  # another run's, which this one branches from
-    pretrained: Pretrained | None  # what it is fine-tuned from, until it has a checkpoint
+    pretrained: Model | None  # what it is fine-tuned from, until it has a checkpoint
 
     @classmethod
     def open(cls, settings: Settings, workdir: Workdir) -> "Run":
@@ -51,14 +52,14 @@ class Run:
         check_batch(settings, mesh.size)
         parent = Checkpoint.find(settings.branch_from) if settings.branch_from and not resumed else None
         earlier = resumed or parent
-        pretrained = Pretrained.open(settings.finetune_from) if settings.finetune_from and not earlier else None
-        if settings.discriminator.frozen_blocks and not (earlier or (pretrained and pretrained.discriminator)):
+        pretrained = load(settings.finetune_from) if settings.finetune_from and not earlier else None
+        if settings.discriminator.frozen_blocks and not (earlier or (pretrained and pretrained.read_discriminator())):
             raise UserError(
                 "discriminator.frozen_blocks would freeze random weights. Set finetune_from to a run, "
                 "or to an export made with --discriminator."
             )
         if pretrained:
-            settings = finetuning.inherit_networks(settings, pretrained.model.config)
+            settings = finetuning.inherit_networks(settings, pretrained.config)
             data = settings.data
         elif earlier and (settings.finetune_from or earlier.meta["config"]["finetune_from"]):
             settings = finetuning.inherit_networks(settings, earlier.meta["config"])
@@ -105,8 +106,8 @@ class Run:
         state = initial_state(self.gan, self.mesh)
         if not (source := self.pretrained):
             return state
-        theirs = source.model.data_class_names if source.model.config["conditional"] else []
-        return finetuning.transfer(state, source.model.variables, source.discriminator, theirs, self.class_names)
+        theirs = source.data_class_names if source.config["conditional"] else []
+        return finetuning.transfer(state, source.variables, source.read_discriminator(), theirs, self.class_names)
 
     def _new_schedule(self, old_steps: int) -> str:
         steps, lines = self.settings.steps, []

@@ -7,6 +7,7 @@ from jax.experimental import multihost_utils
 from circlegan_jax.evaluation.evaluator import Evaluator, is_better
 from circlegan_jax.runs.checkpoints import Checkpoint
 from circlegan_jax.support.console import say
+from circlegan_jax.training.callbacks import Progress
 from circlegan_jax.training.recorder import Recorder
 from circlegan_jax.training.run import Run
 
@@ -44,3 +45,4 @@ class Scorer:
             self.run.workdir.write_scores(scores.to_json())
             recorder.logs.add_to_row(step, scores.values)
             self.run.workdir.write_bests(list(self.bests.values()))
+            recorder.report(Progress(step, dict(scores.values)))

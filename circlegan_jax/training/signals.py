@@ -54,6 +54,10 @@ class StopRequests:
             self.received = self.received or signal.SIGTERM
         return agreed
 
+    def request(self) -> None:
+        """Stops the run as SIGTERM would."""
+        self._handle(signal.SIGTERM, None)
+
     @contextlib.contextmanager
     def at_once(self) -> Iterator[None]:
         """For long work on a saved state. A signal before or during it leaves the enclosing `with`."""

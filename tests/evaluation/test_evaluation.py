@@ -68,16 +68,17 @@ def test_neighbour_metrics_match_whole_distance_matrices(monkeypatch):
     real, fake = cloud(0, 70), cloud(0, 70)[:45] + 0.6 * (cloud(1, 45) - 3)
     real_radii, fake_radii = (np.sort(cdist(x, x), 1)[:, 5] for x in (real, fake))
     inside = cdist(real, fake) < real_radii[:, None]
-    assert neighbours.precision_recall_density_coverage(real, fake) == pytest.approx(
+    assert neighbours.neighbour_metrics(real, fake) == pytest.approx(
         {
             "precision": inside.any(0).mean(),
             "recall": (cdist(real, fake) < fake_radii).any(1).mean(),
             "density": inside.sum(0).mean() / 5,
             "coverage": inside.any(1).mean(),
+            "nearest": np.median(cdist(fake, real).min(1)) / np.median(np.sort(cdist(real, real), 1)[:, 1]),
             "with_no_radius": 0,
         }
     )
-    assert neighbours.precision_recall_density_coverage(real, real[:1].repeat(9, 0))["recall"] == 0
+    assert neighbours.neighbour_metrics(real, real[:1].repeat(9, 0))["recall"] == 0
 
 
 @pytest.mark.parametrize("batch_size", [1, 16, 100])

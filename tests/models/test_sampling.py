@@ -7,16 +7,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from helpers import CLASS_NAMES, circlegan, make_gan, random_like, tiny_config
+from helpers import CLASS_NAMES, circlegan, tiny_config, untrained
 from PIL import Image
 
-from circlegan_jax import UserError, load, load_config, open_dataset, train
+from circlegan_jax import UserError, load, open_dataset, train
 from circlegan_jax.evaluation.neighbours import nearest_images
 from circlegan_jax.models.exports import write_export
-from circlegan_jax.models.sampling import Design, Model, standing_variables
 from circlegan_jax.reporting.attention import attention_maps
-from circlegan_jax.support import mesh as meshes
-from circlegan_jax.training.state import Player
 
 
 @pytest.fixture(scope="module")
@@ -104,15 +101,6 @@ np.save("out.npy", np.concatenate([generator.call(part, np.ones(len(part), np.in
         [sys.executable, "-c", program], cwd=tmp_path, check=True, env=os.environ | {"JAX_NUM_CPU_DEVICES": "1"}
     )
     np.testing.assert_allclose((np.load(tmp_path / "out.npy") + 1) * 127.5, model.sample(5, 1), atol=0.51)
-
-
-def untrained(name):
-    gan = make_gan(load_config(f"quickstart:{name}"))
-    g = random_like(jax.eval_shape(gan.init, jax.random.key(0))[0])
-    standing = standing_variables(
-        Design.of(gan.settings.to_dict()), meshes.make_mesh(), 4, g["params"], Player.create(g).buffers
-    )
-    return Model(gan.settings.to_dict(), jax.device_get(g | standing), list("0123456789"), 0, "raw")
 
 
 @pytest.mark.parametrize("name", ["biggan", "sagan_deconv", "amgan"])

@@ -151,8 +151,8 @@ def test_neighbour_metrics_against_prdc():
 
     real, fake = (np.float32(pictures(first, 900).reshape(900, -1) / 255) for first in (0, 900))
     found, expected = (
-        neighbours.precision_recall_density_coverage(real, 0.9 * fake),
+        neighbours.neighbour_metrics(real, 0.9 * fake),
         prdc.compute_prdc(real, 0.9 * fake, 5),
     )
     print(f"\nprdc: {expected}\nours: {found}")
-    assert found == pytest.approx(expected, abs=1e-3)
+    assert {name: found[name] for name in expected} == pytest.approx(expected, abs=1e-3)
