@@ -6,6 +6,7 @@ Each imports only what it needs, so that a slip is reported before JAX has loade
 import os
 import shlex
 import signal
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -15,12 +16,16 @@ NOTES = ("note", "duplicates", "leak", "unverified")
 
 
 def train(config: str, overrides: dict[str, str], workdir: str = "", dry_run: bool = False, **checks: Any) -> None:
-    loaded = circlegan_jax.load_config(config, overrides)
+    began = time.monotonic()
 
     import jax
 
+    from circlegan_jax.runs.resuming import config_to_resume
     from circlegan_jax.runs.workdir import default_workdir
+    from circlegan_jax.support import runtime
     from circlegan_jax.support.console import say
+
+    loaded = circlegan_jax.load_config(config_to_resume(config, workdir or default_workdir(config)), overrides)
 
     if "target" in checks:
         jax.config.update("jax_platforms", "cpu")  # A real device may be in use, and is not needed.
@@ -28,6 +33,7 @@ def train(config: str, overrides: dict[str, str], workdir: str = "", dry_run: bo
     if dry_run or checks.get("target") or checks.get("check_data"):
         say(circlegan_jax.dry_run(loaded, workdir=workdir or default_workdir(config), **checks))
     else:
+        runtime.COMMAND_START[:] = [began]
         circlegan_jax.train(loaded, workdir or default_workdir(config))
 
 

@@ -14,6 +14,7 @@ from circlegan_jax.support import files, user_code
 from circlegan_jax.support.config_files import find_config, shipped_name
 from circlegan_jax.support.errors import UserError, check_known, listing
 
+PARSING_THEMSELVES = ("data.classes", "data.image_size", "minutes")
 # source, split, pixels, classes
 DATA_SETS = {
     "cifar10": ("tfds:cifar10", "train", 32, 10),
@@ -43,6 +44,16 @@ def paper_config(data: str) -> ConfigDict:
     config.data.update(dict(zip(("source", "split", "image_size", "num_classes"), DATA_SETS[data], strict=True)))
     config.evaluation.update(weights="raw", class_shares="equal", classifier_schedule="published")
     return config
+
+
+def with_feature_critics(config: ConfigDict) -> ConfigDict:
+    """`config`, with the recipe of `folder`: a light G that draws for codes, against critics on frozen features."""
+    adam = {"beta1": 0.5, "beta2": 0.99, "decay_share": 0.5}
+    config.update(batch_size=16, fake_labels="real", simultaneous=True)
+    config.generator = {"architecture": "light", "latent_size": 160, "code_size": 128, "learning_rate": 2e-3, **adam}
+    config.discriminator = {"architecture": "features", "classifier": False, "learning_rate": 1e-3, **adam}
+    config.regularisers = {"pull": {}}
+    return overridden(config, {})
 
 
 def load_config(name: files.PathLike, overrides: Mapping[str, Any] | None = None) -> ConfigDict:
@@ -88,7 +99,7 @@ def overridden(config: ConfigDict, overrides: Mapping[str, Any]) -> ConfigDict:
     fields, changed = settings.to_fields(), as_config(settings)
     for field, value in overrides.items():
         check_known(field, fields)
-        is_text = isinstance(value, str) and field not in ("data.classes", "data.image_size")  # These parse themselves.
+        is_text = isinstance(value, str) and field not in PARSING_THEMSELVES
         changed.update_from_flattened_dict({field: _parse(value, fields[field]) if is_text else value})
     changed.origin.overrides = tuple(sorted({*changed.origin.overrides, *overrides}))
     return as_config(Settings.from_dict(changed.to_dict()))

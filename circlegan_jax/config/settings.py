@@ -1,8 +1,10 @@
 """A whole config, typed and checked."""
 
+import contextlib
 import dataclasses
+import math
 from collections.abc import Mapping, Sequence
-from typing import Any, Literal, Self, get_type_hints
+from typing import Annotated, Any, Literal, Self, get_type_hints
 
 from flax import traverse_util
 
@@ -30,15 +32,26 @@ from circlegan_jax.support.errors import UserError, suggestion
 from circlegan_jax.support.schema import NonNegative, NonNegativeInt, PositiveInt, Seed
 
 
+def _minutes(value: Any) -> float | str:
+    with contextlib.suppress(TypeError, ValueError):
+        if value == "auto" or (0 <= (value := float(value)) < math.inf):
+            return value
+    raise UserError(f"Give a number of minutes, such as 10, or auto, not {value!r}.")
+
+
 @dataclasses.dataclass(frozen=True)
 class Settings:
     """Every field of a config. docs/configs.md says what each means."""
 
     steps: PositiveInt = 300_000
+    minutes: Annotated[float | str, schema.Parser(_minutes)] = 0.0  # picks `steps`; "auto" suits the device
+    scale: Annotated[float, schema.Rule("above 0", lambda value: value > 0)] = 1.0  # of widths that are left open
     batch_size: PositiveInt = 64
     seed: Seed = 0
     conditional: bool = True  # use the labels, if the data has any
     augment: tuple[Augmentation, ...] = ()
+    fake_labels: Literal["uniform", "real"] = "uniform"
+    simultaneous: bool = False  # one pass of one batch serves both updates
 
     log_every: PositiveInt = 100
     sample_every: PositiveInt = 5_000
@@ -104,13 +117,14 @@ class Settings:
 
     @property
     def setup(self) -> Setup:
-        return self.data.setup
+        return dataclasses.replace(self.data.setup, scale=self.scale, code_size=self.generator.network.code_size)
 
     def discriminator_module(self, setup: Setup) -> Discriminator:
         d = self.discriminator
         style = d.network.head_style(setup.backend)
         classifier = Dense(setup.num_classes, style) if d.classifier and setup.num_classes else None
-        return Discriminator(d.network.module(setup), self.head.module(setup.num_classes, style), classifier)
+        head = self.head.module(setup.num_classes, style)
+        return Discriminator(d.network.module(setup), head, classifier, d.network.observer(setup))
 
     @property
     def objectives(self) -> list[Objective]:
@@ -143,9 +157,10 @@ class Settings:
     def fitted(self, num_classes: int) -> Self:
         """These settings for data with that many classes: with the networks fitted to it, and checked as a whole."""
         data = dataclasses.replace(self.data, num_classes=num_classes if self.conditional else 0)
-        setup = data.setup
+        family, setup = self.generator.network, dataclasses.replace(self, data=data).setup
+        family = dataclasses.replace(family, code_size=min(family.code_size, family.latent_size - 1))
         try:
-            g = dataclasses.replace(self.generator, network=self.generator.network.fitted(setup))
+            g = dataclasses.replace(self.generator, network=family.fitted(setup))
             d = dataclasses.replace(self.discriminator, network=self.discriminator.network.fitted(setup))
         except UnsuitableSize as error:
             near = nearest_sizes(setup, (self.generator.network, self.discriminator.network))
@@ -158,7 +173,28 @@ class Settings:
             raise UserError(
                 "With generator.conditioning=none, G cannot meet its labels. Set conditional=False instead."
             )
-        return dataclasses.replace(self, data=data, generator=g, discriminator=d)
+        self._check_pairing(d.network.observer(setup) is not None)
+        evaluation = self.evaluation
+        is_asked = {"*", "evaluation.extractor"} & set(self.origin.overrides)
+        if d.network.pretrained_on_imagenet and evaluation.extractor == "inception" and not is_asked:
+            metrics = tuple(name for name in evaluation.metrics if name != "is") or ("fid",)
+            evaluation = dataclasses.replace(
+                evaluation, extractor="dinov2_small", extractor_weights="", metrics=metrics
+            )
+        return dataclasses.replace(self, data=data, generator=g, discriminator=d, evaluation=evaluation)
+
+    def _check_pairing(self, has_observer: bool) -> None:
+        has_codes = bool(self.generator.network.code_size)
+        if has_codes and not (has_observer and self.fake_labels == "real"):
+            raise UserError(
+                "Codes need discriminator.architecture=features and fake_labels=real. Set generator.code_size=0, "
+                "or start from another recipe, such as --config=folder:circlegan."
+            )
+        for part in self.objectives:
+            if part.needs_codes and not has_codes:
+                raise UserError(f"regularisers.{part.name} needs codes. Set generator.code_size above 0.")
+        if self.simultaneous and max(self.discriminator.updates, self.generator.batch_multiple) > 1:
+            raise UserError("With simultaneous=True, discriminator.updates and generator.batch_multiple must be 1.")
 
     def check_sound(self) -> None:
         """Refuses fitted settings that would train, but not do what they say. A run that exists may go on."""

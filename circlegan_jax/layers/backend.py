@@ -29,15 +29,23 @@ class Backend:
     flash_attention: bool = False
     # On an accelerator, attention in blocks takes a third of the memory, but moves a fifth more bytes.
     blocked_attention: bool = False
+    round_frozen: bool = False  # A frozen network multiplies in bfloat16, whatever `dtype` is.
 
     @classmethod
     def detect(cls, precision: str = "auto", remat: bool = False) -> "Backend":
         device = jax.local_devices()[0]
         # NVIDIA cards have bfloat16 arithmetic, and cuDNN's attention, from Ampere on.
         ampere = "cuda" in device.client.platform_version.lower() and float(device.compute_capability) >= 8
+        round_frozen = precision == "auto" and device.platform == "cpu"
         if precision == "auto":
             precision = "bfloat16" if ampere or device.platform == "tpu" else "float32"
-        return cls(device.platform, jnp.dtype(precision), remat, flash_attention=ampere and precision == "bfloat16")
+        flash_attention = ampere and precision == "bfloat16"
+        return cls(device.platform, jnp.dtype(precision), remat, flash_attention, round_frozen=round_frozen)
+
+    @property
+    def frozen_dtype(self) -> Any:
+        """Of the products in a frozen network."""
+        return jnp.bfloat16 if self.round_frozen else self.dtype
 
     @property
     def run_once_options(self) -> dict[str, Any]:

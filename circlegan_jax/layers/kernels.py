@@ -17,7 +17,7 @@ from circlegan_jax.layers.backend import Backend
 from circlegan_jax.layers.convolutions import from_rows, is_window, matmul, to_rows
 
 KernelNorm = Literal["weight", "spectral", "none"]
-Init = Literal["small_uniform", "glorot", "glorot_relu", "glorot_normal", "orthogonal", "normal", "fan_in"]
+Init = Literal["small_uniform", "glorot", "glorot_relu", "glorot_normal", "orthogonal", "normal", "fan_in", "lecun"]
 
 INITIALIZERS: dict[Init, initializers.Initializer] = {
     "small_uniform": lambda key, shape: math.sqrt(3) * jax.random.uniform(key, shape, minval=-0.01, maxval=0.01),  # type: ignore[dict-item]
@@ -27,6 +27,7 @@ INITIALIZERS: dict[Init, initializers.Initializer] = {
     "orthogonal": initializers.orthogonal(),
     "normal": initializers.normal(0.02),
     "fan_in": initializers.variance_scaling(1 / 3, "fan_in", "uniform"),  # PyTorch's default
+    "lecun": initializers.variance_scaling(1, "fan_in", "uniform"),
 }
 
 

@@ -44,7 +44,7 @@ def _mix(matrix: np.ndarray, x: jax.Array) -> jax.Array:
     return jnp.tensordot(jnp.asarray(np.kron(matrix, matrix), jnp.float32), x, 1)
 
 
-def _combine(matrix: np.ndarray, parts: Sequence[jax.Array], axis: int) -> jax.Array:
+def combine(matrix: np.ndarray, parts: Sequence[jax.Array], axis: int) -> jax.Array:
     """matrix @ parts, stacked along a new axis. As sums, it fuses with the slicing that makes the parts."""
     rows = ([float(weight) * part for weight, part in zip(row, parts, strict=True) if weight] for row in matrix)
     return jnp.stack([functools.reduce(jnp.add, terms) for terms in rows], axis)
@@ -56,6 +56,6 @@ def _tiles(x: jax.Array, matrix: np.ndarray) -> jax.Array:
     border = (size - TILE) // 2
     x = x.astype(jnp.float32)  # The transforms would magnify bfloat16's rounding.
     x = jnp.pad(x, ((0, 0), (border, border + -h % TILE), (border, border + -w % TILE), (0, 0)))
-    x = _combine(matrix, [x[:, i : i + h : TILE] for i in range(size)], axis=0)
-    x = _combine(matrix, [x[:, :, :, j : j + w : TILE] for j in range(size)], axis=1)
+    x = combine(matrix, [x[:, i : i + h : TILE] for i in range(size)], axis=0)
+    x = combine(matrix, [x[:, :, :, j : j + w : TILE] for j in range(size)], axis=1)
     return x.reshape(len(matrix) ** 2, -1, c)

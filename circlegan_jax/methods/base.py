@@ -16,6 +16,7 @@ import jax.numpy as jnp
 import optax
 
 from circlegan_jax.layers.kernels import LayerStyle
+from circlegan_jax.networks.base import View
 from circlegan_jax.support.choices import Choice
 
 Terms = dict[str, jax.Array]  # named scalars, which are summed into a loss and logged one by one
@@ -26,7 +27,7 @@ Values = dict[str, jax.Array]  # what a loss or a regulariser carries from one u
 class Verdict:
     """What D makes of a batch."""
 
-    score: jax.Array  # (n,), higher for images that look real
+    score: jax.Array  # (n,) or (n, patches), higher for images that look real
     penalties: Terms = dataclasses.field(default_factory=dict)  # added to D's loss
     side_losses: Terms = dataclasses.field(default_factory=dict)  # minimised by the head's own variables
     monitors: dict[str, jax.Array] = dataclasses.field(default_factory=dict)  # (n,) each; their means are logged
@@ -35,6 +36,7 @@ class Verdict:
     labels: jax.Array | None = None
     point: jax.Array | None = None  # what `Model.embed` gives, if not the trunk's embedding
     realness: jax.Array | None = None  # what `Model.realness` gives, if the score depends on the other images
+    view: View | None = None  # what the trunk's frozen part saw, if it has one
 
     def class_loss(self) -> jax.Array:
         """The classifier's cross-entropy, or 0 without a classifier."""
@@ -81,6 +83,7 @@ class Objective(Choice):
 
     fakes_take_real_labels: ClassVar[bool] = False  # In D's update, fake i is drawn for the class of real i.
     per_image: ClassVar[bool] = False  # It needs each image's score to depend on that image alone.
+    needs_codes: ClassVar[bool] = False  # It compares each fake with the real whose code it was drawn for.
 
     def discriminator_terms(self, update: Update) -> Terms:
         """Named scalars to add to D's loss."""

@@ -24,7 +24,7 @@ class Critic:
     @classmethod
     def of(cls, model: Model, variables: dict[str, Any]) -> "Critic":
         """Batch norms take their statistics from the model's own samples, so that no data is needed."""
-        settings, setup = Settings.from_dict(model.config), dataclasses.replace(model.design.setup, training=False)
+        settings, setup = Settings.from_dict(model.config), model.design.setup
         module, variables = settings.discriminator_module(setup), jax.device_put(variables)
         if settings.discriminator.network.mixes_images:
             variables |= _statistics(module, variables, model.sample(STANDING_IMAGES))
@@ -45,13 +45,13 @@ def _apply(module: Discriminator, variables: Any, *inputs: Any, **options: Any) 
 
 @functools.partial(jax.jit, static_argnums=0)
 def _statistics(module: Discriminator, variables: Any, images: jax.Array) -> Any:
-    return _apply(module, variables, images / 127.5 - 1, method="embed", mutable=["statistics"])[1]
+    return _apply(module, variables, images / 127.5 - 1, method="embed_images", mutable=["statistics"])[1]
 
 
 @functools.partial(jax.jit, static_argnums=(0, 4))
 def _judge(module: Discriminator, variables: Any, images: jax.Array, labels: jax.Array, choices: int) -> Any:
     def alone(image: jax.Array, label: jax.Array) -> tuple[jax.Array, jax.Array]:
-        embedding = _apply(module, variables, image[None] / 127.5 - 1, method="embed")
+        embedding = _apply(module, variables, image[None] / 127.5 - 1, method="embed_images")
         tried = jnp.arange(choices) if choices else jnp.maximum(label[None], 0)
         verdicts = jax.vmap(lambda one: _apply(module, variables, embedding, one[None], method="judge"))(tried)
         realness = (verdicts.score if verdicts.realness is None else verdicts.realness).reshape(len(tried), -1).mean(1)

@@ -20,6 +20,7 @@ from circlegan_jax.data.dataset import Dataset
 from circlegan_jax.data.images import Target, to_pixels
 from circlegan_jax.layers.backend import Backend
 from circlegan_jax.networks import GeneratorFamily, Setup
+from circlegan_jax.networks.codes import generator_of
 from circlegan_jax.support import mesh as meshes
 from circlegan_jax.support import schema
 from circlegan_jax.support.console import forecasting
@@ -49,19 +50,30 @@ class Design:
         family = GeneratorSettings.from_dict(config["generator"], config.get("origin", {}).get("code", ())).network
         # The forms for training on an accelerator have no forward mode, which a user's jvp would need.
         backend = Backend(platform or ("cpu" if jax.default_backend() == "cpu" else "any"))
-        return cls(family, dataclasses.replace(DataSettings.of_run(config).setup, backend=backend))
+        return cls(
+            family,
+            dataclasses.replace(
+                DataSettings.of_run(config).setup, backend=backend, training=False, code_size=family.code_size
+            ),
+        )
 
     @property
     def module(self) -> nn.Module:
-        return self.family.module(self.setup)
+        return generator_of(self.family, self.setup)
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1, 2))
-def standing_variables(design: Design, mesh: meshes.AnyMesh, batch_size: int, params: Any, buffers: Any) -> Any:
-    """`buffers`, with spectral vectors settled on these weights, and batch-norm statistics over uniform classes."""
+def standing_variables(
+    design: Design, mesh: meshes.AnyMesh, batch_size: int, params: Any, buffers: Any, labels: Any = None
+) -> Any:
+    """`buffers`, with spectral vectors settled on these weights, and batch-norm statistics of so many batches.
+
+    Those have uniform classes, unless `labels` has theirs.
+    """
     z_key, label_key = jax.random.split(jax.random.key(0))
     z = jax.random.normal(z_key, (STANDING_BATCHES, batch_size, design.family.latent_size))
-    labels = jax.random.permutation(label_key, STANDING_BATCHES * batch_size) % max(design.setup.num_classes, 1)
+    if labels is None:
+        labels = jax.random.permutation(label_key, STANDING_BATCHES * batch_size) % max(design.setup.num_classes, 1)
     batches = jax.lax.with_sharding_constraint((z, labels.reshape(z.shape[:2])), meshes.split(mesh, 1))
 
     def updated(collection: str, buffers: Any, z: jax.Array, labels: jax.Array) -> Any:

@@ -6,16 +6,19 @@ What it sows into "metrics" is logged.
 """
 
 import dataclasses
+from collections.abc import Iterable
 from typing import Any, ClassVar, Self
 
 import flax.linen as nn
+import flax.struct
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from circlegan_jax.layers import Backend, LayerStyle
 from circlegan_jax.support.choices import Choice
 from circlegan_jax.support.errors import UserError
-from circlegan_jax.support.schema import PositiveInt
+from circlegan_jax.support.schema import NonNegativeInt, PositiveInt
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,7 +32,9 @@ class Setup:
     backend: Backend = dataclasses.field(default_factory=Backend)
     paired: bool = False  # Reals and fakes alternate in the batch.
     fakes_only: bool = False  # Gradients are wanted only for the fakes among the images, as in G's update.
-    training: bool = True  # False under `embed` and `realness`, where a trunk should drop nothing out.
+    training: bool = True  # False for a trained model, whose trunk should drop nothing out.
+    scale: float = 1.0  # for a family that fits its own widths: how much wider than usual
+    code_size: int = 0  # of the codes that D gives G
 
     @property
     def image_shape(self) -> tuple[int, int, int]:
@@ -40,6 +45,15 @@ class Setup:
     def resolution(self) -> int:
         """The shorter side, by which a feature map's size is named."""
         return min(self.height, self.width)
+
+
+@flax.struct.dataclass
+class View:
+    """What the frozen part of a trunk makes of a batch."""
+
+    images: jax.Array
+    maps: list[jax.Array]
+    codes: jax.Array | None = None  # A fake is given that of the real which it was drawn for.
 
 
 class UnsuitableSize(UserError):
@@ -76,6 +90,7 @@ class GeneratorFamily(Family):
     blends_classes: ClassVar[bool] = False  # Its module also takes weights (n, classes) in place of labels.
 
     latent_size: PositiveInt = 128
+    code_size: NonNegativeInt = 0  # so much of z becomes a code, before the module sees it
 
     @property
     def uses_labels(self) -> bool:
@@ -87,7 +102,8 @@ class GeneratorFamily(Family):
 class TrunkFamily(Family):
     """A kind of discriminator body, chosen by `discriminator.architecture`.
 
-    Its module maps float32 NHWC images in [-1, 1] to embeddings (n, features). It may draw from the "dropout" stream.
+    Its module maps float32 NHWC images in [-1, 1] to embeddings (n, features), or (n, patches, features) to have each
+    patch judged. It may draw from the "dropout" stream.
     """
 
     registry: ClassVar[dict[str, type["TrunkFamily"]]] = {}
@@ -101,6 +117,27 @@ class TrunkFamily(Family):
     def mixes_images(self) -> bool:
         """Whether an embedding depends on any other image of the batch, as under batch norm."""
         return self.couples_batch
+
+    @property
+    def pretrained_on_imagenet(self) -> bool:
+        """If so, Inception would flatter its GAN, and scores are by DINOv2 unless the user asks."""
+        return False
+
+    def observer(self, setup: Setup) -> nn.Module | None:
+        """A frozen first part, from images to a View, which `module` then takes in place of images.
+
+        Reals and fakes pass through it apart, so that no gradient is worked out for the reals.
+        """
+        return None
+
+    def calibrated(
+        self, setup: Setup, batches: Iterable[np.ndarray], known: dict[str, Any]
+    ) -> tuple[dict[str, Any], np.ndarray]:
+        """For a new run: the observer's "frozen" variables, given uint8 batches of the data, and those images' codes.
+
+        `known` has the variables of the observer that the run is fine-tuned from, if there is one.
+        """
+        raise NotImplementedError
 
     def head_style(self, backend: Backend) -> LayerStyle:
         """For the layers of the head and of the classifier."""

@@ -10,11 +10,10 @@ import jax
 from circlegan_jax.layers import Backend, LayerStyle
 from circlegan_jax.layers.attention import AttentionKind
 from circlegan_jax.layers.kernels import Init, KernelNorm
-from circlegan_jax.networks.base import GeneratorFamily, Setup, TrunkFamily, UnsuitableSize
-from circlegan_jax.networks.sizing import LARGEST
+from circlegan_jax.networks.base import GeneratorFamily, Setup, TrunkFamily
+from circlegan_jax.networks.sizing import check_size, doublings_to
 from circlegan_jax.support.errors import UserError, listing
 from circlegan_jax.support.schema import BelowOne, NonNegative, PositiveInt
-from circlegan_jax.support.sizes import size_of
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,18 +36,8 @@ class StackSpec:
 
     def check_sizes(self, section: str, setup: Setup, levels: int, attended: range) -> None:
         """`levels` is how often it resamples. The maps that are halved as often as `attended` can have attention."""
-        size, common = size_of(setup.height, setup.width), math.gcd(setup.height, setup.width)
-        if common % 4 or max(setup.height, setup.width) > LARGEST or (setup.resolution < 8 and levels < 1):
-            raise UnsuitableSize(
-                f"data.image_size={size} must have sides that are multiples of 4, from 8 to {LARGEST}."
-            )
-        if levels < 1:
-            raise UserError(f"{section}.widths={self.widths} is too short: each network must resample at least once.")
-        if common % (1 << levels):
-            raise UnsuitableSize(
-                f"{section}.widths={self.widths} resamples {levels} times, so data.image_size must be a multiple of "
-                f"{1 << levels}, not {size}. Set {section}.widths=() to have them fitted, or change the size."
-            )
+        check_size(section, self.widths, setup, levels)
+        common = math.gcd(setup.height, setup.width)
         even = sorted(setup.resolution >> level for level in attended if (common >> level) % 2 == 0)
         if not set(self.attention) <= set(even):
             raise UserError(f"{section}.attention={self.attention} must name resolutions among {listing(even)}.")
@@ -133,9 +122,7 @@ class TrunkSpec(StackSpec, TrunkFamily):
 
 def fitting_widths(setup: Setup) -> tuple[tuple[int, ...], tuple[int, ...]]:
     """G's and D's widths, following the paper's networks for data of that size and that many classes."""
-    doublings, image_size = 0, max(setup.height, setup.width)
-    while math.gcd(setup.height, setup.width) % (2 << doublings) == 0 and setup.resolution >> doublings >= 8:
-        doublings += 1
+    doublings, image_size = doublings_to(setup), max(setup.height, setup.width)
     if doublings > 4 or image_size > 64:  # as for ImageNet: 64 channels at the image, doubling up to 1,024
         rising = tuple(min(64 << level, 1024) for level in range(doublings + 1))
         return rising[::-1], rising

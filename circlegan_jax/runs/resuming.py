@@ -10,7 +10,9 @@ from circlegan_jax.config import load_settings
 from circlegan_jax.config.settings import Settings
 from circlegan_jax.data.dataset import Dataset
 from circlegan_jax.runs.checkpoints import Checkpoint
+from circlegan_jax.runs.workdir import Workdir
 from circlegan_jax.support import files, hub
+from circlegan_jax.support.config_files import find_config, shipped_name
 from circlegan_jax.support.errors import UserError, listing
 
 # These change nothing that a run learns. The data is compared by its content, not by the fields that say where it is.
@@ -18,8 +20,19 @@ INCIDENTAL = (
     *("*_every", "checkpoint_minutes", "keep_*", "steps_per_dispatch", "origin.*", "data.source", "data.data_dir"),
     *("data.labels", "data.label_column", "data.classes"),
 )
-HARMLESS = (*INCIDENTAL, "steps", "*_from", "precision", "remat", "shard_optimizer", "data.split", "evaluation.*")
-FITTED = ("*.widths", "data.num_classes")  # A run fills these in, so that they differ from the config is no news.
+HARMLESS = (
+    *INCIDENTAL,
+    "steps",
+    "minutes",
+    "scale",
+    "*_from",
+    "precision",
+    "remat",
+    "shard_optimizer",
+    "data.split",
+    "evaluation.*",
+)
+FITTED = ("*.widths", "data.num_classes", "minutes", "scale", "evaluation.*")  # A run fills these in.
 # These change the training, but not the shape of the state.
 BRANCHABLE = (
     *("seed", "batch_size", "augment", "data.flip", "*.learning_rate", "*.beta?", "*.epsilon", "*.decay_share"),
@@ -40,7 +53,9 @@ def with_stored_defaults(asked: Settings, stored: dict[str, Any]) -> tuple[Setti
         if given[field] and not (own[field] and len(places) == 1):
             raise UserError(f"{field} cannot take effect, since this workdir already holds a run. Use a new --workdir.")
     same_method = all(own[field] == given[field] for field in ("head.name", "loss.name"))
-    same_origin = bool(name) and (name == run.origin.config if run.origin.config else same_method)
+    same_origin = bool(name) and (
+        recipe_of(name, stored) == recipe_of(run.origin.config, stored) if run.origin.config else same_method
+    )
     if not same_origin or any(told.get(field, own[field]) != own[field] for field in ("head.name", "loss.name")):
         # Whatever the config, retention shrinks only when that is asked for.
         kept = {
@@ -48,10 +63,45 @@ def with_stored_defaults(asked: Settings, stored: dict[str, Any]) -> tuple[Setti
             for field in ("keep_last", "keep_older")
             if field not in told and own[field] > given[field]
         }
-        return dataclasses.replace(asked, **kept), kept
+        asked, picks = with_picks_of(stored, asked) if run.minutes else (asked, {})
+        return dataclasses.replace(asked, **kept), kept | picks
     merged = Settings.from_dict(traverse_util.unflatten_dict(own | told, sep="."))
     differing = (field for field in own if field not in told and own[field] != given.get(field))
     return merged, {field: own[field] for field in differing if not among(field, FITTED)}
+
+
+def with_picks_of(stored: dict[str, Any], asked: Settings) -> tuple[Settings, dict[str, Any]]:
+    """`asked`, with what a run's budget picked, and those fields. One that the user has named stays as it is."""
+    fields = ("scale", "batch_size", *["steps"] * bool(asked.minutes))
+    picks = {field: stored[field] for field in fields if field not in asked.origin.overrides}
+    return dataclasses.replace(asked, **picks), {name: x for name, x in picks.items() if x != getattr(asked, name)}
+
+
+def recipe_of(name: str, stored: dict[str, Any]) -> str:
+    """The shipped config that `name` means for going on from a stored model: a plain `folder` follows its recipe."""
+    if name != "folder":
+        return name
+    if (own := stored.get("origin", {}).get("config", "")).startswith("folder:"):
+        return own
+    return {"features": name, "r3gan": "folder:r3gan"}.get(stored["discriminator"]["architecture"], "folder:circlegan")
+
+
+def config_to_resume(config: str, workdir: str) -> str:
+    """`config`, or the recipe of the run in `workdir`, whose own fields the command may name."""
+    if shipped_name(*find_config(config)) != "folder" or not Workdir.at(workdir).kept_steps():
+        return config
+    return recipe_of("folder", Checkpoint.find(workdir).meta["config"])
+
+
+def in_recipe_of(asked: Settings, stored: dict[str, Any]) -> Settings:
+    """`asked`, with what the user has not set taken from that config."""
+    told, name = told_fields(asked), recipe_of(asked.origin.config, stored)
+    if name == asked.origin.config or any(among(field, ("*.architecture",)) for field in told):
+        return asked
+    fields = _fields(load_settings(name))
+    chosen = [field.partition(".")[0] for field in ("head.name", "loss.name") if field in told]
+    fields = {field: value for field, value in fields.items() if field.partition(".")[0] not in chosen}
+    return Settings.from_dict(traverse_util.unflatten_dict(fields | told | {"origin.config": name}, sep="."))
 
 
 def told_fields(settings: Settings) -> dict[str, Any]:

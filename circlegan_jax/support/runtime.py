@@ -7,6 +7,7 @@ import importlib.util
 import os
 import platform
 import re
+import time
 import warnings
 from collections.abc import Iterator
 from typing import Any
@@ -19,6 +20,12 @@ from circlegan_jax.support.errors import UserError
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
 KEPT_BYTES = 2**31 - 1
+COMMAND_START: list[float] = []
+
+
+def job_start() -> float:
+    """On time.monotonic's clock: now, or for the first job of a command, when that command began."""
+    return COMMAND_START.pop() if COMMAND_START else time.monotonic()
 
 
 def tune_process() -> None:

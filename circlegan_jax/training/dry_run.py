@@ -1,6 +1,7 @@
 """Checks a job, and sizes it, before it runs."""
 
 import dataclasses
+import sys
 from typing import Any
 
 import jax
@@ -11,10 +12,13 @@ from circlegan_jax.config.settings import Settings
 from circlegan_jax.data.survey import survey
 from circlegan_jax.layers.backend import Backend
 from circlegan_jax.runs.loading import load
+from circlegan_jax.runs.resuming import in_recipe_of
 from circlegan_jax.runs.workdir import Workdir
 from circlegan_jax.support import files
 from circlegan_jax.support import mesh as meshes
+from circlegan_jax.support.console import duration
 from circlegan_jax.training import counts
+from circlegan_jax.training.budget import Budget, matrix_rate
 from circlegan_jax.training.feeding import steps_per_dispatch
 from circlegan_jax.training.finetuning import inherit_networks
 from circlegan_jax.training.gan import GAN
@@ -23,6 +27,8 @@ from circlegan_jax.training.run import check_batch
 from circlegan_jax.training.state import abstract_state
 from circlegan_jax.training.step import TrainStep
 from circlegan_jax.training.targets import USABLE_BYTES, Accelerators
+
+USUAL_SHARE = 0.3  # of a device's rate in large matrix products, which a step reaches
 
 
 @dataclasses.dataclass(frozen=True)
@@ -67,7 +73,8 @@ class Plan:
 def prepared_for(settings: Settings, target: Accelerators | None) -> tuple[GAN, jax.sharding.Mesh]:
     """The networks and the devices, for the classes that the config states."""
     if settings.finetune_from:
-        settings = inherit_networks(settings, load(settings.finetune_from).config)
+        source = load(settings.finetune_from).config
+        settings = inherit_networks(in_recipe_of(settings, source), source)
     settings = settings.fitted(settings.data.num_classes)
     settings.check_sound()
     check_batch(settings, target.count if target else jax.device_count())
@@ -96,6 +103,8 @@ def dry_run(
         found, classes = survey(data.source, data.target, data.reading, job, host_gb)
         if classes is not None:
             settings = dataclasses.replace(settings, data=dataclasses.replace(data, num_classes=classes))
+    if (budget := Budget.of(settings, None, 0, 0)) and not devices:
+        settings = budget.sized(settings, sys.maxsize, jax.device_count())
     gan, mesh = prepared_for(settings, devices)
     state, data = abstract_state(gan, mesh), gan.settings.data
     params = {"generator": state.generator.params, "discriminator": state.discriminator.params}
@@ -112,5 +121,13 @@ def dry_run(
             lines.append("Attention is counted in blocks. A real GPU gives it to cuDNN, which moves far fewer bytes.")
         return "\n".join(lines)
     lines.append(f"State: {sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(state)) / 1e6:,.1f} MB.")
-    lines.append(f"Work: {iteration_flops(gan) / 1e9:,.1f} GFLOP an iteration at batch {settings.batch_size}.")
+    lines.append(
+        f"Work: {(flops := iteration_flops(gan)) / 1e9:,.1f} GFLOP an iteration at batch {settings.batch_size}."
+    )
+    if budget:
+        lines.append(f"Time: {budget.minutes:g} minutes, which is its budget. The run measures how many steps that is.")
+    else:
+        count = 1 if gan.backend.platform == "cpu" else mesh.size
+        seconds = settings.steps * flops / (USUAL_SHARE * count * matrix_rate(gan.backend))
+        lines.append(f"Time: {duration(seconds)} here, by a rough guess. The run measures it in its first seconds.")
     return "\n".join(lines)

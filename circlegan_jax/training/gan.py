@@ -16,11 +16,12 @@ from circlegan_jax.methods import Terms, Update, Verdict
 from circlegan_jax.methods.base import Objective
 from circlegan_jax.methods.discriminator import Discriminator
 from circlegan_jax.networks.base import Setup, deinterleave, interleave
+from circlegan_jax.networks.codes import generator_of
 from circlegan_jax.support.errors import UserError
 
 Variables = dict[str, Any]  # by Flax collection. D's "method" has the values of the loss and the regularisers.
-CHANGED_BY_NO_PASS = ("params", "frozen", "method")
-NEVER_STORED = ("statistics", "attention", "metrics", "intermediates")
+CHANGED_BY_NO_PASS = ("params", "frozen", "derived", "method")
+NEVER_STORED = ("statistics", "attention", "metrics", "intermediates", "derived")
 
 
 @flax.struct.dataclass
@@ -58,7 +59,7 @@ class GAN:
 
     @property
     def generator(self) -> nn.Module:
-        return self.settings.generator.network.module(self.setup)
+        return generator_of(self.settings.generator.network, self.setup)
 
     def discriminator(self, **changes: Any) -> Discriminator:
         """`changes` are those of the Setup, for one pass."""
@@ -67,7 +68,8 @@ class GAN:
     @property
     def generator_needs_reals(self) -> bool:
         settings = self.settings
-        return settings.loss.relativistic or settings.head.couples_batch or settings.discriminator.network.couples_batch
+        coupled = settings.head.couples_batch or settings.discriminator.network.couples_batch
+        return coupled or settings.loss.relativistic or settings.fake_labels == "real"
 
     def init(self, key: jax.Array) -> tuple[Variables, Variables]:
         g_key, d_key = jax.random.split(key)
@@ -77,43 +79,105 @@ class GAN:
         wanted = (2, *self.setup.image_shape)
         if images.shape != wanted:
             raise UserError(f"Given two latents, the generator must draw images of shape {wanted}, not {images.shape}.")
-        d = dict(self.discriminator().init({"params": d_key, "dropout": d_key}, images, labels, mutable=kept))
+        d = dict(
+            self.discriminator().init({"params": d_key, "dropout": d_key}, images, labels, mutable=kept, method="whole")
+        )
         values = {part.name: own for part in self.settings.objectives if (own := part.initial_values())}
         return dict(g), d | ({"method": jax.tree.map(jnp.array, values)} if values else {})
+
+    def derived(self, d: Variables) -> Variables:
+        """What the observer works out from its frozen weights alone. The step holds it, and no checkpoint does."""
+        images, rngs = jnp.zeros((1, *self.setup.image_shape)), {"dropout": jax.random.key(0)}
+        _, written = self.discriminator().apply(d, images, rngs=rngs, mutable=["derived"], method="observe")
+        return dict(written)
+
+    def generate(self, g: Variables, d: Variables, inputs: Inputs) -> tuple[jax.Array, Variables]:
+        """The fakes, and the collections that G wrote. XLA shares this pass over the reals with D's own."""
+        codes = {}
+        if self.setup.code_size and inputs.real is not None:
+            codes["codes"] = self._observe(d, inputs.real, inputs.key).codes
+        fake, written = self.generator.apply(g, inputs.z, inputs.fake_labels, mutable=_mutable(g), **codes)
+        return fake, dict(written)
 
     def judge(
         self, d: Variables, inputs: Inputs, fake: jax.Array, for_g: bool = False
     ) -> tuple[Verdict | None, Verdict, Variables]:
         """D's verdicts on the reals and the fakes, from one pass, and the collections that the pass wrote."""
+        if self.discriminator().observer and inputs.real is not None and inputs.real_labels is not None:
+            real_view, fake_view = (
+                self._observe(d, self._augmented(d, x, inputs.key), inputs.key) for x in (inputs.real, fake)
+            )
+            views = [view.replace(codes=None) for view in (real_view, fake_view)]
+            codes = self._observe(d, inputs.real, inputs.key).codes
+            seen = jax.tree.map(interleave, *views).replace(codes=codes if codes is None else codes.repeat(2, 0))
+            labels = interleave(inputs.real_labels, inputs.fake_labels)
+            verdict, written = self._apply(d, seen, labels, inputs.key, "__call__", paired=True)
+            on_both = [dataclasses.replace(one, view=view) for one, view in zip(separate(verdict), views, strict=True)]
+            return on_both[0], on_both[1], written
         images, labels, paired = fake, inputs.fake_labels, False
         if inputs.real is not None and inputs.real_labels is not None:
             images, labels, paired = interleave(inputs.real, fake), interleave(inputs.real_labels, labels), True
-        verdict, written = self._apply_discriminator(d, images, labels, inputs.key, paired=paired, fakes_only=for_g)
+        images = self._augmented(d, images, inputs.key)
+        verdict, written = self._apply(d, images, labels, inputs.key, paired=paired, fakes_only=for_g)
         on_real, on_fake = separate(verdict) if paired else (None, verdict)
         return on_real, on_fake, written
 
     def discriminator_objective(self, d: Variables, g: Variables, inputs: Inputs) -> tuple[jax.Array, Outcome]:
         """What a D update minimises: L_D, and the head's side losses."""
-        if blocks := self.settings.discriminator.frozen_blocks:
-            trunk = self.settings.discriminator.network.freeze(d["params"]["trunk"], blocks, self.setup)
-            d = d | {"params": d["params"] | {"trunk": trunk}}
-        fake, _ = self.generator.apply(g, inputs.z, inputs.fake_labels, mutable=_mutable(g))
-        on_real, on_fake, written = self.judge(d, inputs, fake)
+        d = self._partly_frozen(d)
+        fake, _ = self.generate(g, d, inputs)
+        return self._discriminator_loss(d, inputs, fake, *self.judge(d, inputs, fake))
+
+    def generator_objective(self, g: Variables, d: Variables, inputs: Inputs) -> tuple[jax.Array, Outcome]:
+        fake, written = self.generate(g, d, inputs)
+        on_real, on_fake, _ = self.judge(d, inputs, fake, for_g=True)
+        return self._generator_loss(g, d, inputs, fake, on_real, on_fake, written)
+
+    def both_objectives(self, g: Variables, d: Variables, inputs: Inputs) -> tuple[tuple[jax.Array, Outcome], ...]:
+        """G's and D's, from one pass."""
+        d = self._partly_frozen(d)
+        fake, g_wrote = self.generate(g, d, inputs)
+        on_real, on_fake, d_wrote = self.judge(d, inputs, fake)
+        of_g = self._generator_loss(g, d, inputs, fake, on_real, on_fake, g_wrote)
+        return of_g, self._discriminator_loss(d, inputs, fake, on_real, on_fake, d_wrote)
+
+    def _partly_frozen(self, d: Variables) -> Variables:
+        if not (blocks := self.settings.discriminator.frozen_blocks):
+            return d
+        trunk = self.settings.discriminator.network.freeze(d["params"]["trunk"], blocks, self.setup)
+        return d | {"params": d["params"] | {"trunk": trunk}}
+
+    def _discriminator_loss(
+        self,
+        d: Variables,
+        inputs: Inputs,
+        fake: jax.Array,
+        on_real: Verdict | None,
+        on_fake: Verdict,
+        written: Variables,
+    ) -> tuple[jax.Array, Outcome]:
         assert on_real is not None
         views = self._views(d, d["params"], inputs, fake, on_real, on_fake)
         terms = _joined([*(part.discriminator_terms(view) for part, view in views), on_real.penalties])
         metrics = _summed("loss_d", terms) | {f"loss_{name}": value for name, value in on_real.side_losses.items()}
         for side, verdict in (("real", on_real), ("fake", on_fake)):
             metrics |= {f"{name}_{side}": x.mean() for name, x in {"score": verdict.score, **verdict.monitors}.items()}
-            metrics |= {f"{name}_{side}": x.sum(0) for name, x in verdict.histograms.items()}
+            metrics |= {f"{name}_{side}": x.reshape(-1, x.shape[-1]).sum(0) for name, x in verdict.histograms.items()}
         if values := {part.name: part.next_values(view) for part, view in views if view.values}:
             written["method"] = values
             metrics |= {name: x for name, x in traverse_util.flatten_dict(values, sep="_").items() if not x.ndim}
         return metrics["loss_d"] + sum(on_real.side_losses.values()), _outcome("d", written, metrics)
 
-    def generator_objective(self, g: Variables, d: Variables, inputs: Inputs) -> tuple[jax.Array, Outcome]:
-        fake, written = self.generator.apply(g, inputs.z, inputs.fake_labels, mutable=_mutable(g))
-        on_real, on_fake, _ = self.judge(d, inputs, fake, for_g=True)
+    def _generator_loss(
+        self,
+        g: Variables,
+        d: Variables,
+        inputs: Inputs,
+        fake: jax.Array,
+        on_real: Verdict | None,
+        on_fake: Verdict,
+        written: Variables,
+    ) -> tuple[jax.Array, Outcome]:
         views = self._views(d, g["params"], inputs, fake, on_real, on_fake)
         metrics = _summed("loss_g", _joined([part.generator_terms(view) for part, view in views]))
         return metrics["loss_g"], _outcome("g", dict(written), metrics)
@@ -130,7 +194,8 @@ class GAN:
         """The loss and each regulariser, with what it sees of this update."""
 
         def judge(images: jax.Array, labels: jax.Array, key: jax.Array) -> Verdict:
-            return self._apply_discriminator(d, images, labels, key, backend=self.backend.twice_differentiable())[0]
+            backend = self.backend.twice_differentiable()
+            return self._apply(d, self._augmented(d, images, key), labels, key, backend=backend)[0]
 
         view = functools.partial(Update, inputs.real, fake, on_real, on_fake, judge, params)
         return [
@@ -138,13 +203,19 @@ class GAN:
             for part in self.settings.objectives
         ]
 
-    def _apply_discriminator(
-        self, d: Variables, images: jax.Array, labels: jax.Array, key: jax.Array, **changes: Any
-    ) -> tuple[Verdict, Variables]:
+    def _augmented(self, d: Variables, images: jax.Array, key: jax.Array) -> jax.Array:
         for part in self.settings.objectives:
             images = part.augment(jax.random.fold_in(key, part.stream), images, _values_of(part, d))
-        rngs = {"dropout": jax.random.fold_in(key, 1)}
-        verdict, written = self.discriminator(**changes).apply(d, images, labels, rngs=rngs, mutable=_mutable(d))
+        return images
+
+    def _observe(self, d: Variables, images: jax.Array, key: jax.Array) -> Any:
+        return self.discriminator().apply(d, images, rngs={"dropout": jax.random.fold_in(key, 1)}, method="observe")
+
+    def _apply(
+        self, d: Variables, seen: Any, labels: jax.Array, key: jax.Array, method: str = "whole", **changes: Any
+    ) -> tuple[Verdict, Variables]:
+        module, rngs = self.discriminator(**changes), {"dropout": jax.random.fold_in(key, 1)}
+        verdict, written = module.apply(d, seen, labels, rngs=rngs, mutable=_mutable(d), method=method)
         return verdict, dict(written)
 
 

@@ -2,12 +2,15 @@
 
 import collections
 import contextlib
+import dataclasses
 import functools
 import itertools
 import shlex
-from collections.abc import Sequence
+import time
+from collections.abc import Callable, Sequence
 
 import jax
+import jax.numpy as jnp
 from ml_collections import ConfigDict
 
 from circlegan_jax.config.settings import Settings
@@ -17,21 +20,23 @@ from circlegan_jax.runs.workdir import Workdir
 from circlegan_jax.support import files, runtime, user_code
 from circlegan_jax.support import mesh as meshes
 from circlegan_jax.support.console import Forecast, program, progress, say
-from circlegan_jax.support.errors import Stopped, naming_memory_limits
+from circlegan_jax.support.errors import Stopped, listing, naming_memory_limits
 from circlegan_jax.training import feeding, overview
 from circlegan_jax.training.callbacks import Callback, Progress
 from circlegan_jax.training.recorder import Recorder
 from circlegan_jax.training.run import Run
 from circlegan_jax.training.scorer import Scorer
 from circlegan_jax.training.signals import StopRequests
+from circlegan_jax.training.state import State
 from circlegan_jax.training.step import Controls, TrainStep
 from circlegan_jax.training.tally import Tally
 
 MOST_QUEUED = 2  # dispatches that an accelerator has yet to finish
+SAVING_SHARE = 0.3  # Saving and drawing compile too, for about this share of the step's time.
 
 
 def train(config: ConfigDict, workdir: files.PathLike, callbacks: Sequence[Callback] = ()) -> Model:
-    """Trains in `workdir` until `config.steps`, going on from its latest checkpoint if it has one. Returns the model.
+    """Trains in `workdir` for `config.steps` or `config.minutes`, from its latest checkpoint. Returns the model.
 
     `config` comes from `load_config`. On a resume, the fields that you have not set keep the run's own values.
     On SIGTERM, SIGHUP or Ctrl-C it saves, and raises `Stopped`. If a loss turns non-finite, it raises `Diverged`.
@@ -39,6 +44,7 @@ def train(config: ConfigDict, workdir: files.PathLike, callbacks: Sequence[Callb
     Each of `callbacks` is called with a `Progress` at each step that logs, draws or scores, in the first process.
     If one raises an exception, the run saves and stops, and then that exception goes on to you.
     """
+    began = runtime.job_start()
     settings, folder = Settings.from_dict(config.to_dict()), Workdir.at(workdir)
     user_code.trust(settings.to_dict()["origin"]["code"])
     remedy = (
@@ -47,12 +53,15 @@ def train(config: ConfigDict, workdir: files.PathLike, callbacks: Sequence[Callb
         "There is no gradient accumulation: these losses and norms span the batch, so it would be another method."
     )
     with runtime.on_all_devices(), folder.claim(), naming_memory_limits(remedy):
-        run = Run.open(settings, folder)
+        run = Run.open(settings, folder, began)
         scorer = Scorer(run)
         if run.first_step >= run.settings.steps and not scorer.is_due(run.first_step):
-            say(f"The run in {folder} has finished, at step {run.first_step:,}. To go on, raise --config.steps.")
+            length = "minutes" if run.settings.minutes else "steps"
+            say(f"The run in {folder} has finished, at step {run.first_step:,}. To go on, raise --config.{length}.")
             return load(workdir)
-        step, stop_signal = _train(run, scorer, callbacks)
+        compiled, state = _compiled(run)
+        scorer.run = run = _fitted_to_time(run, compiled, state)
+        step, stop_signal = _train(run, scorer, compiled, state, callbacks)
     flag = shlex.quote(f"--workdir={workdir}")
     if step < run.settings.steps or scorer.is_due(step):
         say(f"Stopped, and saved step {step:,} in {folder}. Run the same command to resume.")
@@ -62,16 +71,63 @@ def train(config: ConfigDict, workdir: files.PathLike, callbacks: Sequence[Callb
     return load(workdir)
 
 
-def _train(run: Run, scorer: Scorer, callbacks: Sequence[Callback]) -> tuple[int, int]:
-    """The step that it reached, and the signal that stopped it there, if any."""
-    settings, first = run.settings, run.first_step
+@dataclasses.dataclass(frozen=True)
+class Compiled:
+    step: TrainStep
+    size: int  # steps in a dispatch
+    for_steps: Callable[[int], jax.stages.Compiled]
+    seconds: float  # that compiling took
+
+
+def _compiled(run: Run) -> tuple[Compiled, State]:
+    """Until this is done, a signal has nothing to save."""
     say(overview.summary(run.gan, run.mesh))
+    if run.budget:
+        hint = " --config.minutes sets another." if "minutes" not in run.settings.origin.overrides else ""
+        say(f"The budget is {run.budget.minutes:g} minutes in all, on this device.{hint}")
     state = run.starting_state()
     say("Compiling the step...")
-    train_step, size = TrainStep(run.gan, run.mesh), feeding.steps_per_dispatch(run.gan, run.mesh.size)
-    state, compiled = train_step.pack(state), functools.cache(train_step.compile)
-    for span in itertools.islice(feeding.spans(first, settings.steps, size), 1):
-        compiled(len(span))  # Until here, a signal has nothing to save.
+    start, step, size = (
+        time.monotonic(),
+        TrainStep(run.gan, run.mesh),
+        feeding.steps_per_dispatch(run.gan, run.mesh.size),
+    )
+    state, for_steps = step.pack(state), functools.cache(step.compile)
+    for span in itertools.islice(feeding.spans(run.first_step, run.settings.steps, size), 1):
+        for_steps(len(span))
+    return Compiled(step, size, for_steps, time.monotonic() - start), state
+
+
+def _fitted_to_time(run: Run, compiled: Compiled, state: State) -> Run:
+    """Times real steps on a copy of the state, which leaves the run just as if it had been given its length."""
+    if not run.budget:
+        return run
+    copy, size = jax.tree.map(jnp.copy, state), compiled.size
+    tally, controls = meshes.place(
+        (Tally.empty(compiled.step.metric_shapes), Controls.of(run.settings)), meshes.replicated(run.mesh)
+    )
+    with contextlib.closing(feeding.device_batches(run.gan, run.mesh, run.dataset, 0, size)) as stream:
+
+        def dispatch() -> None:
+            nonlocal copy
+            copy, _ = jax.block_until_ready(compiled.for_steps(size)(copy, tally, next(stream)[1], controls))
+
+        steps = run.budget.steps_left(dispatch, size, reserve=2 + SAVING_SHARE * compiled.seconds)
+    run = run.lasting(-(-(run.first_step + steps) // size) * size)
+    widths = getattr(run.settings.generator.network, "widths", ())
+    say(
+        f"That makes {run.settings.steps:,} steps at batch {run.settings.batch_size}. G's widths are {listing(widths)}."
+    )
+    return run
+
+
+def _train(
+    run: Run, scorer: Scorer, compiled: Compiled, state: State, callbacks: Sequence[Callback]
+) -> tuple[int, int]:
+    """The step that it reached, and the signal that stopped it there, if any."""
+    settings, first, train_step, size = run.settings, run.first_step, compiled.step, compiled.size
+    if news := run.new_schedule():
+        say(news)
     tally = Tally.empty(train_step.metric_shapes, run.resumed.meta["tally"] if run.resumed else None)
     tally, controls = meshes.place((tally, Controls.of(settings)), meshes.replicated(run.mesh))
     queued: collections.deque[Tally] = collections.deque()
@@ -83,10 +139,10 @@ def _train(run: Run, scorer: Scorer, callbacks: Sequence[Callback]) -> tuple[int
             with stops.at_once():
                 scorer.score(step, recorder)
 
-    def report(news: Progress) -> None:
+    def report(event: Progress) -> None:
         for callback in callbacks if not failures else ():
             try:
-                callback(news)
+                callback(event)
             except (
                 Exception
             ) as error:  # It is the user's own code, and must not cost them the steps since the last save.
@@ -104,7 +160,7 @@ def _train(run: Run, scorer: Scorer, callbacks: Sequence[Callback]) -> tuple[int
         say(f"Some of the real images, as the networks see them, are in {run.workdir.reals}")
         score_if_due(first)
         for span, batches in stream:
-            state, tally = compiled(len(span))(state, tally, batches, controls)
+            state, tally = compiled.for_steps(len(span))(state, tally, batches, controls)
             queued.append(tally)
             if len(queued) > most_queued:
                 jax.block_until_ready(queued.popleft())  # Later ones are queued, so the device never waits for this.

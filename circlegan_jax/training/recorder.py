@@ -12,7 +12,7 @@ from flax import traverse_util
 from jax.experimental import multihost_utils
 
 from circlegan_jax.data.grids import grid_of
-from circlegan_jax.models.sampling import Design, Model, standing_variables
+from circlegan_jax.models.sampling import STANDING_BATCHES, Design, Model, standing_variables
 from circlegan_jax.runs import resuming
 from circlegan_jax.runs.logs import Logs
 from circlegan_jax.runs.saving import CheckpointWriter
@@ -113,8 +113,13 @@ class Recorder:
         """The variables for sampling. It refuses a state that is not finite, which must never be saved."""
         design = Design.of(self.config)
         batch = self.settings.batch_size * self.settings.generator.batch_multiple
+        labels = None
+        if self.settings.fake_labels == "real" and self.settings.data.num_classes:  # G's norms saw the data's shares.
+            in_order = np.sort(self.run.dataset.labels)
+            spread = np.linspace(0, len(in_order) - 1, STANDING_BATCHES * batch).round().astype(int)
+            labels = np.random.RandomState(0).permutation(in_order[spread])
         standing = {
-            name: standing_variables(design, self.run.mesh, batch, params, state.generator.buffers)
+            name: standing_variables(design, self.run.mesh, batch, params, state.generator.buffers, labels)
             for name, params in (("raw", state.generator.params), ("averaged", state.average))
         }
         leaves = traverse_util.flatten_dict(state.to_tree() | {"standing": standing}, sep="/")

@@ -17,9 +17,13 @@ from circlegan_jax.support import mesh as meshes
 from circlegan_jax.support.console import say
 from circlegan_jax.support.errors import UserError, listing
 from circlegan_jax.training import finetuning
+from circlegan_jax.training.budget import Budget
+from circlegan_jax.training.calibration import calibrated
 from circlegan_jax.training.gan import GAN
 from circlegan_jax.training.state import State, abstract_state, initial_state
 from circlegan_jax.training.step import decayed
+
+OPEN_ENDED = 2**31 - 1  # steps
 
 
 def check_batch(settings: Settings, devices: int) -> None:
@@ -39,20 +43,31 @@ class Run:
     resumed: Checkpoint | None  # this workdir's latest
     parent: Checkpoint | None  # another run's, which this one branches from
     pretrained: Model | None  # what it is fine-tuned from, until it has a checkpoint
+    budget: Budget | None = None  # until `steps` has been fitted to it
 
     @classmethod
-    def open(cls, settings: Settings, workdir: Workdir) -> "Run":
+    def open(cls, settings: Settings, workdir: Workdir, began: float = 0) -> "Run":
         """Makes every check that needs no compiling, and writes nothing but converted data."""
         resumed = Checkpoint.find(workdir.path) if workdir.kept_steps() else None
+        parent = Checkpoint.find(settings.branch_from) if settings.branch_from and not resumed else None
+        earlier = resumed or parent
+        pretrained = load(settings.finetune_from) if settings.finetune_from and not earlier else None
+        stored = earlier.meta["config"] if earlier else None
+        if source := stored or (pretrained and pretrained.config):
+            settings = resuming.in_recipe_of(settings, source)
+        budget = Budget.of(settings, stored, earlier.step if earlier else 0, began)
+        if not budget:
+            by_steps = not stored or "steps" in settings.origin.overrides or not settings.minutes
+            settings = dataclasses.replace(settings, minutes=0.0 if by_steps else (stored or {})["minutes"])
+        if parent and parent.meta["config"]["minutes"]:
+            settings = resuming.with_picks_of(parent.meta["config"], settings)[0]
         if resumed:
             settings, kept = resuming.with_stored_defaults(settings, resumed.meta["config"])
             if kept:
                 say(f"The run keeps its own {listing(f'{field}={value}' for field, value in kept.items())}.")
         mesh, data = meshes.make_mesh(), settings.data
-        check_batch(settings, mesh.size)
-        parent = Checkpoint.find(settings.branch_from) if settings.branch_from and not resumed else None
-        earlier = resumed or parent
-        pretrained = load(settings.finetune_from) if settings.finetune_from and not earlier else None
+        if not budget or earlier or "batch_size" in resuming.told_fields(settings):
+            check_batch(settings, mesh.size)
         if settings.discriminator.frozen_blocks and not (earlier or (pretrained and pretrained.read_discriminator())):
             raise UserError(
                 "discriminator.frozen_blocks would freeze random weights. Set finetune_from to a run, "
@@ -72,7 +87,11 @@ class Run:
         say(f"Data: {dataset.describe()}")
         places = {"source": absolute_source(data.source), "data_dir": absolute_source(data.data_dir)}
         located = dataclasses.replace(data, **places, labels=data.reading.labels)  # type: ignore[arg-type]
+        if budget:
+            settings = settings if earlier else budget.sized(settings, len(dataset), mesh.size)
+            settings = dataclasses.replace(settings, minutes=budget.minutes, steps=OPEN_ENDED)
         settings = dataclasses.replace(settings, data=located).fitted(len(dataset.class_names))
+        check_batch(settings, mesh.size)
         if not resumed:
             settings.check_sound()
         if earlier:
@@ -82,7 +101,7 @@ class Run:
                 f"branch_from is at step {parent.step:,}, so steps must be above that, not {settings.steps:,}."
             )
         gan = GAN(settings, Backend.detect(settings.precision, settings.remat))
-        return cls(workdir, gan, mesh, dataset, resumed, parent, pretrained)
+        return cls(workdir, gan, mesh, dataset, resumed, parent, pretrained, budget)
 
     @property
     def settings(self) -> Settings:
@@ -100,16 +119,25 @@ class Run:
         if earlier := self.resumed or self.parent:
             state = State.from_tree(earlier.state(abstract_state(self.gan, self.mesh).to_tree()))
             say(f"{'Resuming' if self.resumed else 'Branching'} from step {earlier.step:,} ({earlier.path}).")
-            if earlier.meta["config"]["steps"] != self.settings.steps:
-                say(self._new_schedule(earlier.meta["config"]["steps"]))
             return state
-        state = initial_state(self.gan, self.mesh)
-        if not (source := self.pretrained):
-            return state
-        theirs = source.data_class_names if source.config["conditional"] else []
-        return finetuning.transfer(state, source.variables, source.read_discriminator(), theirs, self.class_names)
+        state, d = initial_state(self.gan, self.mesh), {}
+        if source := self.pretrained:
+            theirs, d = source.data_class_names if source.config["conditional"] else [], source.read_discriminator()
+            state = finetuning.transfer(state, source.variables, d, theirs, self.class_names)
+        if self.gan.discriminator().observer:
+            state = calibrated(state, self.gan, self.dataset, d.get("frozen", {}).get("observer", {}))
+        return state
 
-    def _new_schedule(self, old_steps: int) -> str:
+    def lasting(self, steps: int) -> "Run":
+        """With its length settled."""
+        gan = dataclasses.replace(self.gan, settings=dataclasses.replace(self.settings, steps=steps))
+        return dataclasses.replace(self, gan=gan, budget=None)
+
+    def new_schedule(self) -> str:
+        """In words, if it goes on from a run of another length."""
+        earlier = self.resumed or self.parent
+        if not earlier or (old_steps := earlier.meta["config"]["steps"]) == self.settings.steps:
+            return ""
         steps, lines = self.settings.steps, []
         for name, adam in (("G", self.settings.generator), ("D", self.settings.discriminator)):
             was, now = (

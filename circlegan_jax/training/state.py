@@ -1,5 +1,6 @@
 """The whole training state, as one pytree. Noise and data order follow from the seed and `step`."""
 
+import dataclasses
 import functools
 from typing import Any
 
@@ -57,6 +58,11 @@ class State:
         """As the step holds it. `packing.unpacked` undoes this."""
         g, d = self.generator.packed(in_rows), self.discriminator.packed(in_rows)
         return State(self.step, g, d, packed_like(g.params, self.average))
+
+    def with_derived(self, derived: Variables) -> "State":
+        """With D's "derived" collection replaced, or with none."""
+        buffers = {name: tree for name, tree in self.discriminator.buffers.items() if name != "derived"} | derived
+        return dataclasses.replace(self, discriminator=dataclasses.replace(self.discriminator, buffers=buffers))
 
     def to_tree(self) -> Variables:
         """Nested dicts, as a checkpoint holds them."""

@@ -50,6 +50,8 @@ def decayed(rate: Any, decay_share: float, step: Any, steps: Any) -> Any:
 
 
 def batches_per_step(gan: GAN) -> int:
+    if gan.settings.simultaneous:
+        return 1
     return gan.settings.discriminator.updates + gan.generator_needs_reals * gan.settings.generator.batch_multiple
 
 
@@ -71,12 +73,16 @@ def draw(gan: GAN, mesh: meshes.AnyMesh, key: jax.Array, batches: Batches) -> tu
 
     for_d = jax.vmap(lambda key: noise(key, settings.batch_size))(jax.random.split(d_key, updates))
     for_d = dataclasses.replace(for_d, real=real[:updates], real_labels=labels[:updates])
-    if any(part.fakes_take_real_labels for part in settings.objectives):
+    if settings.fake_labels == "real" or any(part.fakes_take_real_labels for part in settings.objectives):
         for_d = dataclasses.replace(for_d, fake_labels=labels[:updates])
+    if settings.simultaneous:
+        return for_d, jax.tree.map(lambda x: x[0], for_d)
     for_g = noise(g_key, settings.batch_size * settings.generator.batch_multiple)
     if gan.generator_needs_reals:
         real, labels = (jax.lax.collapse(x[updates:].swapaxes(0, 1), 0, 2) for x in (real, labels))
         for_g = dataclasses.replace(for_g, real=real, real_labels=labels)
+    if settings.fake_labels == "real":
+        for_g = dataclasses.replace(for_g, fake_labels=labels)
     return for_d, for_g
 
 
@@ -85,6 +91,18 @@ def gradients(objective: LossFunction, player: Player, rival: Player, inputs: In
         return objective(player.variables | {"params": params}, rival.variables, inputs)
 
     return jax.grad(of_params, has_aux=True)(player.variables["params"])
+
+
+def both_gradients(gan: GAN, g: Player, d: Player, inputs: Inputs) -> list[tuple[Variables, Outcome]]:
+    """G's and D's, each of its own objective, from one forward pass."""
+
+    def losses(g_params: Variables, d_params: Variables) -> tuple[jax.Array, tuple[Outcome, ...]]:
+        both = gan.both_objectives(g.variables | {"params": g_params}, d.variables | {"params": d_params}, inputs)
+        values, outcomes = zip(*both, strict=True)
+        return jnp.stack(values), outcomes
+
+    _, backward, outcomes = jax.vjp(losses, g.variables["params"], d.variables["params"], has_aux=True)
+    return [(backward(jnp.eye(2)[index])[index], outcome) for index, outcome in enumerate(outcomes)]
 
 
 def _scan(function: Callable[[Any, Any], tuple[Any, Any]], carried: Any, rows: Any, unroll: bool = False) -> Any:
@@ -96,10 +114,8 @@ def _scan(function: Callable[[Any, Any], tuple[Any, Any]], carried: Any, rows: A
 
 
 def _descend(
-    objective: LossFunction,
     player: Player,
-    rival: Player,
-    inputs: Inputs,
+    found: tuple[Variables, Outcome],
     adam: PlayerSettings,
     rate: jax.Array,
     mesh: meshes.AnyMesh | None,
@@ -108,7 +124,7 @@ def _descend(
         """Keeps the layout of sharded moments from spreading into the networks, where it would move feature maps."""
         return tree if mesh is None else jax.lax.with_sharding_constraint(tree, meshes.replicated(mesh))
 
-    grads, outcome = gradients(objective, player, rival, inputs)
+    grads, outcome = found
     grads = whole(packed_like(player.params, whole(grads)))
     directions, moments = optax.scale_by_adam(adam.beta1, adam.beta2, adam.epsilon).update(grads, player.adam)
     params = optax.apply_updates(player.params, optax.tree.scale(-rate, whole(directions)))
@@ -131,11 +147,18 @@ def update(
     rate_g, rate_d = (decayed(one.learning_rate, one.decay_share, state.step, controls.steps) for one in (g, d))
 
     def update_d(player: Player, inputs: Inputs) -> tuple[Player, Terms]:
-        return _descend(gan.discriminator_objective, player, state.generator, inputs, d, rate_d, mesh)
+        return _descend(
+            player, gradients(gan.discriminator_objective, player, state.generator, inputs), d, rate_d, mesh
+        )
 
-    discriminator, d_metrics = _scan(update_d, state.discriminator, for_d, unroll)
-    d_metrics = jax.tree.map(lambda values: values.mean(0), d_metrics)
-    generator, g_metrics = _descend(gan.generator_objective, state.generator, discriminator, for_g, g, rate_g, mesh)
+    if gan.settings.simultaneous:
+        of_g, of_d = both_gradients(gan, state.generator, state.discriminator, for_g)
+        discriminator, d_metrics = _descend(state.discriminator, of_d, d, rate_d, mesh)
+    else:
+        discriminator, d_metrics = _scan(update_d, state.discriminator, for_d, unroll)
+        d_metrics = jax.tree.map(lambda values: values.mean(0), d_metrics)
+        of_g = gradients(gan.generator_objective, state.generator, discriminator, for_g)
+    generator, g_metrics = _descend(state.generator, of_g, g, rate_g, mesh)
 
     # Until the decay reaches its ceiling, the average spans about the last tenth of the run.
     # optax.incremental_update rounds the decay itself, which near 1 would scale the weights by up to 3 parts in 10,000.
@@ -178,7 +201,7 @@ class TrainStep:
             return tuple(jax.ShapeDtypeStruct(*shape, sharding=sharding) for shape in shapes)
 
         def packed(state: State) -> State:
-            return state.packed(in_rows=gan.backend.cudnn)
+            return state.with_derived(gan.derived(state.discriminator.variables)).packed(in_rows=gan.backend.cudnn)
 
         plain, controls = abstract_state(gan, mesh), abstract(Controls.of(gan.settings))
         state = laid_out(jax.eval_shape(packed, plain), gan, mesh)
@@ -188,7 +211,9 @@ class TrainStep:
         self.jitted = jax.jit(train_step, out_shardings=shardings_of(self.arguments[:2]), donate_argnums=0)
         self.options, once = gan.backend.step_options, gan.backend.run_once_options
         self.pack = jax.jit(packed, out_shardings=shardings_of(state), compiler_options=once)
-        self.unpack = jax.jit(unpacked, out_shardings=shardings_of(plain), compiler_options=once)
+        self.unpack = jax.jit(
+            lambda state: unpacked(state).with_derived({}), out_shardings=shardings_of(plain), compiler_options=once
+        )
 
     def lower(self, iterations: int = 1) -> jax.stages.Lowered:
         state, tally, batches, controls = self.arguments

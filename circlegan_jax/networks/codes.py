@@ -1,0 +1,110 @@
+"""Short codes of images, and the mixture of Gaussians from which a generator draws new ones.
+
+In training, each fake is drawn for a real image's code. That hands G every mode of the data, as in IC-GAN (Casanova
+et al., 2021). No image's own code is ever stored: only principal axes, and the moments of groups of images.
+"""
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from circlegan_jax.layers.convolutions import matmul
+from circlegan_jax.layers.linear import class_rows
+from circlegan_jax.networks.base import GeneratorFamily, Setup
+
+LEAST_MEMBERS, USUAL_MEMBERS = 8, 40  # images behind one Gaussian
+SHRINKAGE = 0.02  # of a Gaussian's covariance towards the whole set's, so that it reaches every direction
+
+
+def component_count(num_classes: int) -> int:
+    return max(64, num_classes + 1)
+
+
+class CodePrior(nn.Module):
+    """From latents (n, 1 + size) to codes. The first number picks one of the label's Gaussians, the rest a point."""
+
+    size: int
+    num_classes: int
+
+    @nn.compact
+    def __call__(self, z: jax.Array, labels: jax.Array) -> jax.Array:
+        count = component_count(self.num_classes)
+        shares = self.variable("frozen", "shares", jnp.full, (max(self.num_classes, 1), count), 1 / count).value
+        means = self.variable("frozen", "means", jnp.zeros, (count, self.size)).value
+        factors = self.variable("frozen", "factors", lambda: jnp.tile(jnp.eye(self.size), (count, 1, 1))).value
+        shares = class_rows(shares, labels) if self.num_classes else shares
+        ends = matmul(shares, np.tri(count, dtype=np.float32).T)  # type: ignore[arg-type]
+        place = jnp.clip((1 + jax.lax.erf(z[:, :1] / 2**0.5)) / 2, 1e-4, 1 - 1e-4)
+        chosen = (ends < place).sum(1)
+        return means[chosen] + (z[:, 1:, None] * factors[chosen]).sum(1)
+
+
+class Coded(nn.Module):
+    """Any generator, with a code in its latent. The rest of the latent is noise, at half strength."""
+
+    generator: nn.Module
+    size: int
+    num_classes: int
+
+    @nn.compact
+    def __call__(self, z: jax.Array, labels: jax.Array, codes: jax.Array | None = None) -> jax.Array:
+        """In training, `codes` are the real images'. Otherwise they are drawn from z."""
+        nn.share_scope(self, self.generator)
+        if codes is None:
+            codes = CodePrior(self.size, self.num_classes, name="prior")(z[:, : 1 + self.size], labels)
+        return self.generator(jnp.concatenate([0 * z[:, :1], codes, z[:, 1 + self.size :] / 2], 1), labels)
+
+
+def generator_of(family: GeneratorFamily, setup: Setup) -> nn.Module:
+    module = family.module(setup)
+    return Coded(module, family.code_size, setup.num_classes) if family.code_size else module
+
+
+def principal_axes(summaries: np.ndarray, size: int) -> dict[str, np.ndarray]:
+    """Codes are (summary - centre) @ axes. They are whitened halfway, and have a mean square of 1."""
+    centre = summaries.mean(0)
+    centred = (summaries - centre).astype(np.float64)
+    variances, axes = (part[..., ::-1][..., :size] for part in np.linalg.eigh(centred.T @ centred / len(centred)))
+    axes = axes * np.maximum(variances, 1e-4 * variances[0] + 1e-12) ** -0.25
+    axes = np.pad(axes, ((0, 0), (0, size - axes.shape[1])))
+    return {"centre": centre, "axes": np.float32(axes / (np.sqrt(np.square(centred @ axes).mean()) + 1e-6))}  # type: ignore[dict-item]
+
+
+def fitted_prior(codes: np.ndarray, labels: np.ndarray, num_classes: int) -> dict[str, np.ndarray]:
+    """CodePrior's variables. A class has Gaussians of its own, or with too few images, takes the whole set's."""
+    count, size, sizes = component_count(num_classes), codes.shape[1], np.bincount(labels, minlength=num_classes)
+    shares, groups = np.zeros((len(sizes), count), np.float32), [codes]
+    spare = count - 1 - (sizes >= LEAST_MEMBERS).sum()
+    for label, members in enumerate(sizes):
+        if members < LEAST_MEMBERS:
+            shares[label, 0] = 1
+            continue
+        for group in _clusters(
+            codes[labels == label], 1 + min(spare * members // len(codes), members // USUAL_MEMBERS)
+        ):
+            shares[label, len(groups)] = len(group) / members
+            groups.append(group)
+    means, factors = np.zeros((count, size), np.float32), np.zeros((count, size, size), np.float32)
+    # Fewer images than a group needs would be given away by their moments, so they get the standard Gaussian.
+    is_enough = len(codes) >= LEAST_MEMBERS
+    overall = np.cov(codes.T, bias=True) + 1e-4 * np.eye(size) if is_enough else np.eye(size)
+    for index, group in enumerate(groups):
+        own = np.cov(group.T, bias=True) if is_enough else overall
+        means[index] = group.mean(0) * is_enough
+        factors[index] = np.linalg.cholesky((1 - SHRINKAGE) * own + SHRINKAGE * overall).T
+    return {"shares": shares, "means": means, "factors": factors}
+
+
+def _clusters(codes: np.ndarray, count: int) -> list[np.ndarray]:
+    """By k-means. A cluster that is too small gives its images to the nearest others."""
+    from sklearn.cluster import KMeans  # It takes a second to import.
+
+    count = min(count, len(np.unique(codes, axis=0)))
+    distances = KMeans(count, n_init=1, random_state=0).fit_transform(codes)
+    while True:
+        nearest = distances.argmin(1)
+        found, sizes = np.unique(nearest, return_counts=True)
+        if sizes.min() >= LEAST_MEMBERS:
+            return [codes[nearest == cluster] for cluster in found]
+        distances[:, found[sizes.argmin()]] = np.inf

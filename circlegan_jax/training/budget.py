@@ -1,0 +1,101 @@
+"""Fits a run to a time: its networks and its batch to the devices' speed, and its length to the step's own."""
+
+import dataclasses
+import functools
+import math
+import time
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.experimental import multihost_utils
+
+from circlegan_jax.config.settings import Settings
+from circlegan_jax.layers.backend import Backend
+from circlegan_jax.runs.resuming import told_fields
+from circlegan_jax.support.errors import UserError
+
+USUAL_MINUTES = {"cpu": 10.0, "gpu": 30.0, "tpu": 30.0}
+SCALES = (0.5, 0.75, 1, 1.5, 2, 3, 4)
+# Scale 1 was tuned on this much work for each pixel of an image: five minutes at 300 GFLOP/s, at 64 px.
+TUNED_WORK = 300 * 300e9 / 64**2
+
+
+@dataclasses.dataclass(frozen=True)
+class Budget:
+    """What is left of `minutes` for this process to spend."""
+
+    minutes: float
+    seconds: float
+    began: float  # on time.monotonic's clock
+
+    @classmethod
+    def of(cls, asked: Settings, stored: dict[str, Any] | None, step: int, began: float) -> "Budget | None":
+        """None if `steps` decides. `stored` is the config of the run that goes on from `step`."""
+        told, named = told_fields(asked), asked.origin.overrides
+        if {"minutes", "steps"} <= set(named) and asked.minutes:
+            raise UserError("steps and minutes each set the run's length. Give only one.")
+        is_stored = "*" in named  # A run's own config.json holds what its budget picked.
+        by_time = "minutes" in named or not (
+            is_stored or ("steps" in told and "minutes" not in told) or "steps" in named
+        )
+        if not asked.minutes or not by_time or (stored and "minutes" not in told):
+            return None
+        minutes = USUAL_MINUTES[jax.default_backend()] if asked.minutes == "auto" else float(asked.minutes)
+        if not stored:
+            return cls(minutes, 60 * minutes, began)
+        if minutes == stored["minutes"]:
+            return None
+        spent = stored["minutes"] * step / stored["steps"]
+        if minutes <= spent:
+            raise UserError(
+                f"minutes counts the whole run, and this one has had about {spent:.3g}. Give more than that."
+            )
+        return cls(minutes, 60 * (minutes - spent), began)
+
+    def sized(self, settings: Settings, images: int, devices: int) -> Settings:
+        """Fills in the scale and the batch, where the config leaves the networks open and the user has not chosen."""
+        if getattr(settings.generator.network, "widths", True):
+            return settings
+        rate = devices * matrix_rate(Backend.detect(settings.precision))
+        pixels, told = settings.setup.height * settings.setup.width, told_fields(settings)
+        scale, batch = size_for(60 * self.minutes * rate, pixels, images, jax.default_backend() == "cpu")
+        picked = {"scale": scale, "batch_size": -(-batch // devices) * devices}
+        return dataclasses.replace(settings, **{name: value for name, value in picked.items() if name not in told})  # type: ignore[arg-type]
+
+    def steps_left(self, dispatch: Callable[[], None], size: int, reserve: float) -> int:
+        """Times `dispatch`, which runs `size` steps on a copy of the state. `reserve` is the seconds for saving."""
+        times: list[float] = []
+        while len(times) < 2 or agreed(sum(times[1:])) < min(self.seconds / 80, 20):  # The first is slower.
+            start = time.monotonic()
+            dispatch()
+            times.append(time.monotonic() - start)
+        left = self.seconds - (time.monotonic() - self.began) - reserve
+        steps = agreed(max(left / float(np.mean(times[1:])) * size, 1))
+        return int(round(steps, 1 - int(math.log10(steps))))  # in round numbers
+
+
+def size_for(work: float, pixels: int, images: int, on_cpu: bool) -> tuple[float, int]:
+    """The scale and the batch for so many FLOPs. Half of any gain goes to G's size, and half to more images."""
+    wanted = min((work / max(pixels, 64**2) / TUNED_WORK) ** 0.25, max(images / 250, 1) ** 0.5)
+    scale = min(SCALES, key=lambda scale: abs(math.log(scale / wanted)))
+    return scale, 16 if on_cpu else 32 if scale < 3 else 64
+
+
+@functools.cache
+def matrix_rate(backend: Backend) -> float:
+    """One device's FLOPs a second, in large matrix products."""
+    side = 1024 if backend.platform == "cpu" else 8192
+    matrix, square, times = jnp.ones((side, side), backend.dtype), jax.jit(lambda x: x @ x), []
+    for _ in range(6):
+        start = time.monotonic()
+        square(matrix).block_until_ready()
+        times.append(time.monotonic() - start)
+    return agreed(2 * side**3 / min(times))
+
+
+def agreed(value: float) -> float:
+    """The first process's, since all must pick alike."""
+    return float(multihost_utils.broadcast_one_to_all(np.float32(value))) if jax.process_count() > 1 else value
