@@ -1,9 +1,9 @@
-"""Everything that needs a GPU, in under an hour, with no network.
+"""Everything that needs a GPU, in about an hour, with no network.
 
     python -m benchmarks.gpu --source=CIFAR10 --out=results [PIECE ...]
 
 The pieces, in order, each under ten minutes:
-reference, speed, contestants, speed_imagenet, compile_imagenet, train, train_more, score.
+reference, speed, contestants, speed_imagenet, compile_imagenet, train, train_more, score, photos, photos_large.
 Each leaves its results in --out at once. --rehearse runs them all at a tiny size, on any machine.
 """
 
@@ -15,7 +15,18 @@ import shutil
 import subprocess
 import sys
 
-PIECES = ("reference", "speed", "contestants", "speed_imagenet", "compile_imagenet", "train", "train_more", "score")
+PIECES = (
+    "reference",
+    "speed",
+    "contestants",
+    "speed_imagenet",
+    "compile_imagenet",
+    "train",
+    "train_more",
+    "score",
+    "photos",
+    "photos_large",
+)
 TINY = ["batch_size=4", "generator.widths=16,16,16,16", "discriminator.widths=16,16,16,16"]
 GRAPHS = "--xla_gpu_enable_command_buffer=+CONVOLUTION --xla_gpu_graph_min_graph_size=1"
 # What might be faster than the defaults, and has never run on a GPU: XLA's flags, and config fields.
@@ -122,6 +133,23 @@ class Pieces:
 
     train_more = train
 
+    def photos(self, size: int = 64, recipes: tuple[str, ...] = ("folder", "folder:hinge", "folder:r3gan")) -> None:
+        """The race of recipes, and whether a budget's sizes and its timing suit a GPU."""
+        minutes, size = (0.5, 16) if self.rehearse else (6 / len(recipes), size)
+        flags = [f"--source={self.args.photos or self.args.source}", f"--image_size={size}", f"--minutes={minutes}"]
+        flags += [f"--judge={self.args.judge}", f"--out={self.args.workdir}_race{size}"]
+        for recipe in recipes[:1] if self.rehearse else recipes:
+            local = [f"--set=discriminator.pretrained={self.args.resnet}"] * (
+                bool(self.args.resnet) and "r3gan" not in recipe
+            )
+            self.python("photos", "-m", "benchmarks.race", recipe, *flags, *local)
+        for path in pathlib.Path(f"{self.args.workdir}_race{size}").glob("*.*"):
+            if path.suffix in (".json", ".png"):
+                shutil.copy(path, self.out / f"{size}px-{path.name}")
+
+    def photos_large(self) -> None:
+        self.photos(256, ("folder",))
+
     def score(self) -> None:
         self.python("score", "main.py", "sample", self.workdir, "--num=100", f"--out={self.out / 'samples.png'}")
         shutil.rmtree(self.out / "generator", ignore_errors=True)  # an earlier run of this piece
@@ -153,6 +181,9 @@ def main() -> None:
     parser.add_argument("--source", required=True, help="CIFAR-10 with a test split, as any source")
     parser.add_argument("--out", type=pathlib.Path, required=True)
     parser.add_argument("--workdir", type=pathlib.Path, help="for the checkpoints, which are large (default: runs/gpu)")
+    parser.add_argument("--photos", help="for the race of recipes (default: --source)")
+    parser.add_argument("--resnet", default="", help="with no network, a copy of timm/resnet18.a1_in1k")
+    parser.add_argument("--judge", default="", help="likewise, of facebook/dinov2-small")
     parser.add_argument("--torch_python", default=".venv-peers/bin/python")
     parser.add_argument("--train_minutes", type=float, default=6, help="of each training piece")
     parser.add_argument("--rehearse", action="store_true")

@@ -35,6 +35,6 @@ def get_config(recipe: str = "features") -> ConfigDict:
     if recipe == "fastgan":
         config.generator.architecture = "fastgan"
     config.update(steps=100_000, minutes="auto", sample_every=500, checkpoint_every=1_000)
-    config.data.update(image_size=64, flip=recipe != "circlegan")
+    config.data.image_size = 64  # It has no flips, which would mirror text.
     config.evaluation.update(num_samples=2000, num_reference=2000)
     return config

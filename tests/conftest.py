@@ -17,11 +17,14 @@ os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.1")
 os.environ.update(FSSPEC_GCS_TOKEN="anon", GCSFS_NO_TELEMETRY="1", GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT="false")
 os.environ.update(NO_GCE_CHECK="true", STORAGE_EMULATOR_HOST="http://127.0.0.1:1")
 
+import numpy as np
 import pytest
+import safetensors.numpy
 from bucket import Bucket
 from helpers import tiny_config, write_npz
 
 import circlegan_jax
+from circlegan_jax.networks.frozen_resnet import kernel_shapes
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -41,6 +44,23 @@ def finished_run(tmp_path_factory, data, private_folders):
     workdir = tmp_path_factory.mktemp("runs") / "finished"
     circlegan_jax.train(tiny_config(data), workdir)
     return workdir
+
+
+@pytest.fixture(scope="session")
+def resnet(tmp_path_factory):
+    """A folder with random weights in the form of timm's ResNet-18."""
+    random, tensors = np.random.default_rng(0), {}
+    for name, shape in kernel_shapes(3).items():
+        tensors[f"{name}.weight"] = (
+            random.standard_normal(shape[::-1], np.float32) / np.prod(shape[:3], dtype=int) ** 0.5
+        )
+        norm = name.replace("conv", "bn").replace("downsample.0", "downsample.1")
+        for part, middle in (("weight", 1), ("bias", 0), ("running_mean", 0), ("running_var", 1)):
+            tensors[f"{norm}.{part}"] = random.normal(middle, 0.1, shape[-1])
+    folder = tmp_path_factory.mktemp("private") / "resnet18"
+    folder.mkdir()
+    safetensors.numpy.save_file({name: np.float32(x) for name, x in tensors.items()}, folder / "model.safetensors")
+    return folder
 
 
 @pytest.fixture

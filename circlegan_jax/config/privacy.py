@@ -4,6 +4,7 @@ import copy
 import pathlib
 from typing import Any
 
+from circlegan_jax.networks.frozen_resnet import REPOSITORY
 from circlegan_jax.support import user_code
 
 ELSEWHERE = "<elsewhere>/"
@@ -22,6 +23,8 @@ def without_private_paths(config: dict[str, Any]) -> dict[str, Any]:
     if "/" in config["data"].get("labels", ""):
         config["data"]["labels"] = last_name(config["data"]["labels"])
     config["evaluation"]["extractor_weights"] = ""
+    if config["discriminator"].get("pretrained", REPOSITORY) not in ("", REPOSITORY):
+        config["discriminator"]["pretrained"] = last_name(config["discriminator"]["pretrained"])
     config.update({name: last_name(config[name]) for name in ("branch_from", "finetune_from")})
     if "origin" in config:
         config["origin"]["code"] = [user_code.without_folder(source) for source in config["origin"]["code"]]

@@ -187,12 +187,12 @@ class Settings:
         has_codes = bool(self.generator.network.code_size)
         if has_codes and not (has_observer and self.fake_labels == "real"):
             raise UserError(
-                "Codes need discriminator.architecture=features and fake_labels=real. Set generator.code_size=0, "
-                "or start from another recipe, such as --config=folder:circlegan."
+                "Codes need discriminator.architecture=features and fake_labels=real. "
+                "For another discriminator, start from a recipe without them, such as --config=folder:circlegan."
             )
         for part in self.objectives:
             if part.needs_codes and not has_codes:
-                raise UserError(f"regularisers.{part.name} needs codes. Set generator.code_size above 0.")
+                raise UserError(f"regularisers.{part.name} needs codes. Set generator.code_size, or its weights to 0.")
         if self.simultaneous and max(self.discriminator.updates, self.generator.batch_multiple) > 1:
             raise UserError("With simultaneous=True, discriminator.updates and generator.batch_multiple must be 1.")
 

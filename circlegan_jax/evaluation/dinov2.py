@@ -22,7 +22,7 @@ def resize(images: np.ndarray) -> np.ndarray:
     )
 
 
-def _bicubic_matrix(size: int, new_size: int) -> np.ndarray:
+def bicubic_matrix(size: int, new_size: int) -> np.ndarray:
     """PyTorch's bicubic resize, which has a = -0.75 and no antialiasing. JAX's has a = -0.5."""
     position = (np.arange(new_size) + 0.5) * size / new_size - 0.5
     taps = np.floor(position).astype(int)[:, None] + np.arange(-1, 3)
@@ -31,11 +31,11 @@ def _bicubic_matrix(size: int, new_size: int) -> np.ndarray:
     return np.einsum("nt,nts->ns", weights, np.eye(size)[taps.clip(0, size - 1)])
 
 
-def fit_positions(state: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
-    """The weights, with their position codes resized from the training grid to that of 224 px."""
+def fit_positions(state: Mapping[str, np.ndarray], size: int = SIZE) -> dict[str, np.ndarray]:
+    """The weights, with their position codes resized from the training grid to that of `size` pixels."""
     codes = state["embeddings.position_embeddings"][0]
     side = round((len(codes) - 1) ** 0.5)
-    matrix = _bicubic_matrix(side, SIZE // PATCH)
+    matrix = bicubic_matrix(side, size // PATCH)
     grid = np.einsum("ai,bj,ijc->abc", matrix, matrix, codes[1:].reshape(side, side, -1), optimize=True)
     fitted = np.concatenate([codes[:1], grid.reshape(-1, codes.shape[1])])
     return {
@@ -45,7 +45,7 @@ def fit_positions(state: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
 
 
 def dinov2(weights: Mapping[str, jax.Array], images: jax.Array) -> tuple[jax.Array, None]:
-    """The class token after the last norm, for uint8 RGB images of 224 px. There are no logits."""
+    """The class token after the last norm, for uint8 RGB images of the size that it was fitted to. It has no logits."""
 
     def dense(name: str, x: jax.Array) -> jax.Array:
         return matmul(x, weights[f"{name}.weight"].T) + weights[f"{name}.bias"]

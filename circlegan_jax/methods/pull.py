@@ -25,7 +25,10 @@ class Pull(Regulariser, name="pull"):
     whole: NonNegative = 2.0
     local: NonNegative = 1.0
     pixels: NonNegative = 0.0
-    needs_codes = True
+
+    @property
+    def needs_codes(self) -> bool:  # type: ignore[override]
+        return bool(self.whole or self.local or self.pixels)
 
     def generator_terms(self, update: Update) -> Terms:
         assert update.on_real and update.on_real.view and update.on_fake.view

@@ -63,7 +63,9 @@ class FeatureCritics(TrunkFamily, name="features"):
         self, setup: Setup, batches: Iterable[np.ndarray], known: dict[str, Any]
     ) -> tuple[dict[str, Any], np.ndarray]:
         observer = Observer(self, dataclasses.replace(setup, training=False))
-        weights = frozen_resnet.read_weights(self.pretrained, self.stages) if self.stages else {}
+        weights: Any = {name: known.get(name) for name in frozen_resnet.kernel_shapes(self.stages)}
+        if not all(weights.values()):
+            weights = frozen_resnet.read_weights(self.pretrained, self.stages)
         once, often = setup.backend.run_once_options, setup.backend.step_options
         forms = jax.jit(frozen_resnet.laid_out, static_argnums=1, compiler_options=once)(weights, setup.backend)
         measure = jax.jit(observer.measure, compiler_options=often)

@@ -30,6 +30,7 @@ HARMLESS = (
     "remat",
     "shard_optimizer",
     "data.split",
+    "*.pretrained",
     "evaluation.*",
 )
 FITTED = ("*.widths", "data.num_classes", "minutes", "scale", "evaluation.*")  # A run fills these in.
@@ -37,6 +38,7 @@ FITTED = ("*.widths", "data.num_classes", "minutes", "scale", "evaluation.*")  #
 BRANCHABLE = (
     *("seed", "batch_size", "augment", "data.flip", "*.learning_rate", "*.beta?", "*.epsilon", "*.decay_share"),
     *("*_penalty", "*.average_decay", "*.batch_multiple", "*.updates", "*.dropout", "head.tau", "*weight"),
+    *("loss.gamma", "regularisers.pull.*", "*.jitter"),
     "schedules.*",
 )
 

@@ -18,15 +18,13 @@ from circlegan_jax.training.state import Player, State
 
 def inherit_networks(settings: Settings, source: dict[str, Any]) -> Settings:
     """A network whose widths are left open takes the source's whole design, but for fields that the user has set."""
-    values, defaults, sources = settings.to_dict(), Settings().to_dict(), source.get("origin", {}).get("code", ())
+    values, told, sources = settings.to_dict(), told_fields(settings), source.get("origin", {}).get("code", ())
     for player in (GeneratorSettings, DiscriminatorSettings):
-        own, default = values[player.section], defaults[player.section]
-        if own.get("widths") == ():
+        if (own := values[player.section]).get("widths") == ():
             theirs = player.from_dict(source[player.section], sources).network
             design = {"architecture": theirs.name, **dataclasses.asdict(theirs)}
-            own |= {name: value for name, value in design.items() if name not in own or own[name] == default.get(name)}
+            own |= {name: value for name, value in design.items() if f"{player.section}.{name}" not in told}
     if not getattr(settings.generator.network, "widths", True):  # The design includes the images that it draws.
-        told = told_fields(settings)
         values["data"] |= {
             name: source["data"][name] for name in ("image_size", "channels") if f"data.{name}" not in told
         }

@@ -19,6 +19,7 @@ from circlegan_jax.networks import GeneratorFamily, TrunkFamily
         (["--config=cifar10", "--config.head.scor=add"], "Did you mean head.score"),
         (["sample", "--workdir=x", "--nun=3"], "--num"),
         (["--help"], "COMMAND"),
+        (["train", "--help"], "imagenet128  "),
     ],
 )
 def test_a_slip_is_answered_before_jax_is_imported(arguments, answer):

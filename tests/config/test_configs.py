@@ -62,7 +62,9 @@ def test_parameter_counts(name, overrides, totals):
 def test_every_shipped_config_traces_at_full_size(name):
     step = TrainStep(make_gan(load_config(name), backend=Backend("tpu", jax.numpy.bfloat16)), MESH)
     assert {"loss_d", "loss_g"} <= set(step.metric_shapes)
-    gammas = sum(len(network.attention) for network in (load_config(name).generator, load_config(name).discriminator))
+    gammas = sum(
+        len(network.get("attention", ())) for network in (load_config(name).generator, load_config(name).discriminator)
+    )
     assert sum(metric.startswith("gamma_") for metric in step.metric_shapes) == gammas
 
 
@@ -76,11 +78,13 @@ def test_cifar10_stays_within_its_flop_budget(platform):
     ("size", "channels", "classes"),
     [(28, 1, 10), (32, 3, 0), (48, 1, 2), (64, 3, 200), (96, 3, 5), (128, 1, 0), (256, 3, 3)],
 )
-def test_the_folder_config_fits_its_networks(size, channels, classes):
-    gan = make_gan(load_config("folder", {"data.image_size": size, "data.channels": channels}), classes)
-    inputs = jax.numpy.zeros((2, 128)), jax.numpy.zeros(2, int)
+@pytest.mark.parametrize("recipe", ["features", "circlegan"])
+def test_the_folder_config_fits_its_networks(recipe, size, channels, classes):
+    gan = make_gan(load_config(f"folder:{recipe}", {"data.image_size": size, "data.channels": channels}), classes)
+    inputs = jax.numpy.zeros((2, gan.settings.generator.network.latent_size)), jax.numpy.zeros(2, int)
     images = jax.eval_shape(gan.generator.apply, abstract_state(gan, MESH).generator.variables, *inputs)
-    assert images.shape == (2, size, size, channels) and 4 <= gan.generator.first_sides[0] < 8
+    assert images.shape == (2, size, size, channels)
+    assert 4 <= size >> len(gan.settings.generator.network.widths) - (recipe == "circlegan") < 8
 
 
 def test_overrides_are_read_as_their_fields_types():

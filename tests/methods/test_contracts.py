@@ -30,6 +30,8 @@ METHODS = {name: (name, {}) for name in runpy.run_path(str(ROOT / "configs" / "q
         "spheregan",
         {"generator.architecture": "spheregan", "discriminator.architecture": "spheregan"},
     ),
+    "features": ("folder", {"discriminator.widths": (8, 8), "precision": "float32"}),
+    "r3gan": ("folder:r3gan", {"regularisers.ada.probability": 0.5, "discriminator.group_size": 4}),
     "augmented": (
         "circlegan",
         {"augment": "color,translation,cutout", "data.flip": True, "generator.batch_multiple": 2},
@@ -39,7 +41,10 @@ METHODS = {name: (name, {}) for name in runpy.run_path(str(ROOT / "configs" / "q
 
 def tiny_gan(name, **changes):
     method, overrides = METHODS[name]
-    config = load_config(f"quickstart:{method}", {"batch_size": 8, "data.image_size": 8, **overrides, **changes})
+    fields = {"batch_size": 8, "data.image_size": 8, **overrides, **changes}
+    if method.startswith("folder"):
+        return make_gan(load_config(method, fields | {"scale": 0.25, "generator.latent_size": 6}), 3)
+    config = load_config(f"quickstart:{method}", fields)
     config.generator.update(
         widths=(8, 8),
         latent_size=6,
@@ -75,7 +80,10 @@ def stepper(request):
 
 @pytest.fixture(scope="module")
 def start(stepper):
-    return jax.device_get(initial_state(stepper.gan, stepper.mesh))
+    state = jax.device_get(initial_state(stepper.gan, stepper.mesh))
+    if frozen := state.discriminator.buffers.get("frozen"):  # A run would fill them in.
+        state.discriminator.buffers["frozen"] = random_like(frozen, scale=0.05)
+    return state
 
 
 def test_every_head_and_loss_is_covered():
@@ -92,7 +100,8 @@ def test_steps_are_finite(stepper, start):
         assert np.isfinite(flat((state, metrics))).all()
     assert state.step == 3 and state.discriminator.adam.count == 3 * stepper.gan.settings.discriminator.updates
     for before, after in ((start.generator, state.generator), (start.discriminator, state.discriminator)):
-        assert not before.buffers or relative_error(after.buffers, before.buffers) > 0
+        assert "spectral" not in before.buffers or relative_error(after.buffers, before.buffers) > 0
+        np.testing.assert_equal(after.buffers.get("frozen"), before.buffers.get("frozen"))
 
 
 def test_each_update_moves_only_its_own_network(stepper, start):
@@ -112,7 +121,7 @@ def test_nothing_of_gs_update_reaches_d(stepper):
     program = jax.make_jaxpr(discriminator_after)(abstract_state(stepper.gan, stepper.mesh), for_d, for_g).jaxpr
     _, used = dce_jaxpr(program, [True] * len(program.outvars))
     of_g = len(jax.tree.leaves(for_g))
-    assert any(used[:-of_g]) and not any(used[-of_g:])
+    assert any(used[:-of_g]) and any(used[-of_g:]) == stepper.gan.settings.simultaneous
 
 
 def test_spectral_vectors_move_once_in_each_update_of_their_own_network(stepper, start):

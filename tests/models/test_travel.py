@@ -28,6 +28,9 @@ FAMILIES = {
     "biggan": {},
     "sagan_deconv": {},
     "amgan": {},
+    "folder": {"data.image_size": 32},
+    "folder:fastgan": {"scale": 0.25},
+    "folder:r3gan": {"data.image_size": 16},
     "spheregan": {"generator.architecture": "spheregan"},
     "circlegan": {"data.image_size": "48x32", "data.channels": 4},
 }
@@ -52,7 +55,10 @@ def test_onnx_draws_what_sample_draws(name, tmp_path):
 
 
 def test_every_shipped_family_is_covered():
-    covered = {load_config(f"quickstart:{name}", FAMILIES[name]).generator.architecture for name in FAMILIES}
+    covered = {
+        load_config(name if "folder" in name else f"quickstart:{name}", FAMILIES[name]).generator.architecture
+        for name in FAMILIES
+    }
     assert covered == {name for name, family in GeneratorFamily.registry.items() if not family.source}
 
 

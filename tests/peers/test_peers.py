@@ -156,3 +156,23 @@ def test_neighbour_metrics_against_prdc():
     )
     print(f"\nprdc: {expected}\nours: {found}")
     assert {name: found[name] for name in expected} == pytest.approx(expected, abs=1e-3)
+
+
+@pytest.mark.parametrize(("precision", "limit"), [("float32", 1e-4), ("auto", 0.02)])
+def test_the_frozen_resnet_against_timm(precision, limit):
+    import timm
+
+    from circlegan_jax.layers import Backend
+    from circlegan_jax.networks import frozen_resnet
+
+    images, name = pictures(0, 4, 96), frozen_resnet.REPOSITORY
+    peer = timm.create_model(name.removeprefix("timm/"), pretrained=True, features_only=True).eval()
+    with torch.no_grad():
+        expected = peer(channels_first(np.float32((images / 255 - frozen_resnet.MEAN) / frozen_resnet.DEVIATION)))[1:]
+    forms = frozen_resnet.laid_out(frozen_resnet.read_weights(name, 4), Backend.detect(precision))
+    found = frozen_resnet.feature_maps(forms, np.float32(images / 127.5 - 1), 4)
+    errors = [
+        relative_error(ours, theirs.permute(0, 2, 3, 1).numpy()) for ours, theirs in zip(found, expected, strict=True)
+    ]
+    print(f"\nResNet-18 in {precision}: relative error {max(errors):.1e} at worst")
+    assert max(errors) < limit

@@ -28,6 +28,7 @@ from circlegan_jax.support import config_files
 assert "site" in config_files.SHIPPED.parts
 cli.run(["train", "--config=quickstart", *("--config." + field for field in {small!r}.split())])
 cli.run(["sample", "--workdir=runs/quickstart", "--classes=sandal"])
+cli.run(["export", "--workdir=runs/quickstart", "--out=exported"])
 cli.run(["report", "--workdir=runs/quickstart"])
 """
     environment = os.environ | {"PYTHONPATH": str(tmp_path / "site"), "JAX_NUM_CPU_DEVICES": "1"}
