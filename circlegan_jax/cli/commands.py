@@ -25,7 +25,9 @@ def train(config: str, overrides: dict[str, str], workdir: str = "", dry_run: bo
     from circlegan_jax.support import runtime
     from circlegan_jax.support.console import say
 
-    loaded = circlegan_jax.load_config(config_to_resume(config, workdir or default_workdir(config)), overrides)
+    loaded = circlegan_jax.load_config(
+        config_to_resume(config, workdir or default_workdir(config), overrides), overrides
+    )
 
     if "target" in checks:
         jax.config.update("jax_platforms", "cpu")  # A real device may be in use, and is not needed.

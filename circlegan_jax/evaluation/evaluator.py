@@ -175,7 +175,10 @@ class Evaluator:
         dataset, most = self.reference.dataset, self.settings.num_reference
         if 0 < most < len(dataset):
             dataset = dataset.subset(np.sort(np.random.RandomState(0).permutation(len(dataset))[:most]))
-        dataset = features.in_folder_order(dataset)
+        return self._features_of(dataset)
+
+    def _features_of(self, reals: Dataset) -> Features:
+        dataset = features.in_folder_order(reals)
         key = ("features", dataset.pixel_digest, self.extractor.name, self.extractor.digest)
         return Features(
             **remembered(
@@ -215,6 +218,9 @@ class Evaluator:
                     f"{share:.0%} of the images have {neighbours.NEIGHBOURS} or more duplicates, so their radii are "
                     "zero, which lowers precision, recall, density and coverage. Remove duplicates from real data."
                 )
+            if "nearest" in self.wanted and protocol["reference_images"] < len(self.reference.dataset):
+                everyone = self._features_of(self.reference.dataset)  # A copy of any image counts.
+                values["nearest"] = neighbours.neighbour_metrics(everyone.values, fake.values)["nearest"]
             protocol["neighbours"] = neighbours.NEIGHBOURS
         if "class_fid" in self.wanted:
             protocol["class_fids"] = distances = _class_distances(fake, real, images.class_names)

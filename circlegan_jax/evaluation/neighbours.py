@@ -26,7 +26,7 @@ def _squared_distances(a: jax.Array, b: jax.Array) -> jax.Array:
 
 @jax.jit
 def _radii(rows: jax.Array, everyone: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """The squared distances to the k-th nearest other point and to the first. Nearest of all is the point itself."""
+    """The squared distances to the k-th nearest other point, and to all up to it. The first is the point itself."""
     distances = _squared_distances(rows, everyone)
     # The k + 1 least distances lie in the k + 1 groups with the least minima, so one pass leaves few to sort.
     padding = max(-len(everyone) % GROUP, (NEIGHBOURS + 1) * GROUP - len(everyone))
@@ -34,7 +34,7 @@ def _radii(rows: jax.Array, everyone: jax.Array) -> tuple[jax.Array, jax.Array]:
     _, chosen = jax.lax.top_k(-groups.min(2), NEIGHBOURS + 1)
     candidates = jnp.take_along_axis(groups, chosen[:, :, None], 1).reshape(len(rows), -1)
     least = -jax.lax.top_k(-candidates, NEIGHBOURS + 1)[0]
-    return least[:, -1], least[:, 1]
+    return least[:, -1], least
 
 
 @jax.jit
@@ -69,9 +69,18 @@ def neighbour_metrics(real: np.ndarray, fake: np.ndarray) -> dict[str, float]:
         "recall": float((in_fake_balls > 0).mean()),
         "density": float(in_real_balls.mean() / NEIGHBOURS),
         "coverage": float((nearest_fake < real_radii).mean()),
-        "nearest": float(np.sqrt(np.median(nearest_real) / max(np.median(between_reals), 1e-12))),
+        "nearest": copying_ratio(np.sqrt(nearest_real), np.sqrt(between_reals)),
         "with_no_radius": float((np.concatenate([real_radii, fake_radii]) == 0).mean()),
     }
+
+
+def copying_ratio(to_reals: np.ndarray, between_reals: np.ndarray) -> float:
+    """Samples' median distance to the nearest real, over that of reals to the nearest that is no duplicate of theirs.
+
+    `between_reals` has a row of each real's least distances.
+    """
+    apart = np.where(between_reals > 1e-3 * between_reals.max(), between_reals, np.inf).min(1)
+    return float(np.median(to_reals) / np.median(apart[apart < np.inf])) if apart.min() < np.inf else float("nan")
 
 
 def nearest_images(images: np.ndarray, dataset: Dataset, count: int, mirrored: bool) -> tuple[np.ndarray, np.ndarray]:

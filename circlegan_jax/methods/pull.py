@@ -22,8 +22,8 @@ class Pull(Regulariser, name="pull"):
     `pixels` compares the images at half their resolution, for a discriminator that has no frozen features.
     """
 
-    whole: NonNegative = 2.0
-    local: NonNegative = 1.0
+    whole: NonNegative = 4.0
+    local: NonNegative = 2.0
     pixels: NonNegative = 0.0
 
     @property

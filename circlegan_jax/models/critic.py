@@ -56,6 +56,9 @@ def _judge(module: Discriminator, variables: Any, images: jax.Array, labels: jax
         verdicts = jax.vmap(lambda one: _apply(module, variables, embedding, one[None], method="judge"))(tried)
         realness = (verdicts.score if verdicts.realness is None else verdicts.realness).reshape(len(tried), -1).mean(1)
         best = 0 if not choices else realness.argmax() if verdicts.logits is None else verdicts.logits[0].argmax()
-        return (embedding if verdicts.point is None else verdicts.point[best]).ravel(), realness[best]
+        if verdicts.point is None:
+            return embedding.ravel(), realness[best]
+        point = verdicts.point[best].ravel()  # With patches, it has a unit vector for each.
+        return point / jnp.linalg.norm(point), realness[best]
 
     return jax.vmap(alone)(images, labels)

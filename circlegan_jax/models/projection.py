@@ -1,4 +1,4 @@
-"""Finds the latents and the classes that make given images. It needs nothing of G but its gradient."""
+"""Finds the latents and the classes that make given images. It descends on the difference in pixels."""
 
 import dataclasses
 import functools
@@ -11,11 +11,12 @@ import optax
 
 from circlegan_jax.layers.convolutions import pool
 from circlegan_jax.models.sampling import CHUNK, Design, Model, padded
+from circlegan_jax.networks.codes import reseated
 from circlegan_jax.support.console import Forecast, progress
 
 DRAWS = 2048  # random samples, of which the nearest are the starts
 # Each round descends from so many starts for each image, for that share of the steps. The best go on to the next.
-ROUNDS = ((16, 0.1), (4, 0.3), (1, 0.6))
+ROUNDS = ((16, 0.1), (4, 0.15), (4, 0.15), (1, 0.6))
 RATE, NOISE = 0.15, 0.3
 LONGEST = 1.3  # times the length of a typical latent
 
@@ -49,6 +50,8 @@ def project(model: Model, targets: np.ndarray, labels: np.ndarray | None, steps:
         for (count, _), length in zip(ROUNDS, lengths, strict=True):
             best = losses.argsort(1, kind="stable")[:, :count]
             z, found, results = z[rows, best], found[rows, best], []
+            if model.design.family.code_size and losses.any():
+                z, found = _reseated(model, z, found, labels is None)
             chunks = (padded(x, CHUNK) for x in (np.concatenate(z), found.ravel(), rows.repeat(count)))
             for start, classes, which in zip(*chunks, strict=True):
                 state, wanted = (start, optax.scale_by_adam().init(start)), jnp.asarray(targets[which])
@@ -62,6 +65,15 @@ def project(model: Model, targets: np.ndarray, labels: np.ndarray | None, steps:
     images = model.render(z[:, 0], found[:, 0])
     errors = np.abs(images.astype(np.float32) - targets).mean((1, 2, 3)) / 127.5
     return Projection(z[:, 0], found[:, 0], images, errors)
+
+
+def _reseated(model: Model, z: np.ndarray, labels: np.ndarray, may_change: bool) -> tuple[np.ndarray, np.ndarray]:
+    """No gradient moves a code to another Gaussian or class, so this does. The worst start gives way to that trial."""
+    any_class = np.zeros(labels.shape, bool)
+    if may_change and labels.shape[1] > 1:
+        z[:, -1], labels[:, -1], any_class[:, -1] = z[:, 0], labels[:, 0], True
+    moved = reseated(model.variables["frozen"]["prior"], np.concatenate(z), labels.ravel(), any_class.ravel())
+    return moved[0].reshape(z.shape), moved[1].reshape(labels.shape)
 
 
 def _gaps(targets: np.ndarray, samples: np.ndarray) -> np.ndarray:
@@ -98,8 +110,9 @@ def _descend(design: Design, variables: Any, state: Any, labels: jax.Array, targ
         return losses.sum(), losses
 
     noise = NOISE * jnp.maximum(1 - 2 * done, 0) ** 2 * jax.random.normal(jax.random.key(adam.count), z.shape[1:])
-    slopes, losses = jax.grad(loss, has_aux=True)(z + noise)
+    free = jnp.arange(z.shape[1]) >= bool(design.family.code_size)  # With codes, the first number picks a Gaussian.
+    slopes, losses = jax.grad(loss, has_aux=True)(z + free * noise)
     directions, adam = optax.scale_by_adam(b2=0.99).update(slopes, adam)
     z = z - RATE * jnp.minimum(1, 2 * (1 - done)) * directions
     rms = jnp.sqrt(jnp.square(z).mean(1, keepdims=True))
-    return (z * jnp.minimum(1, (LONGEST + z.shape[1] ** -0.5) / rms), adam), losses
+    return (z * jnp.minimum(1, (LONGEST + z.shape[1] ** -0.5) / rms) ** free, adam), losses

@@ -168,7 +168,10 @@ class Model:
             raise UserError(f"truncation must be above 0, not {truncation}.")
         indices = num if isinstance(num, np.ndarray) else np.arange(schema.checked(num, schema.PositiveInt, "num"))
         parts = (_latents(self.latent_size, np.uint32(seed), part, truncation) for part in padded(indices, 256))
-        return np.concatenate(list(parts))[: len(indices)]
+        z = np.concatenate(list(parts))[: len(indices)]
+        if truncation and self.design.family.code_size:  # The first number picks a mode, and none may be lost.
+            z[:, 0] = self.latents(indices, seed)[:, 0]
+        return z
 
     def labels(self, num: int, classes: Classes = None) -> np.ndarray:
         """Cycles through `classes` (names or indices; all by default) in order."""

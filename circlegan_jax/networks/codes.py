@@ -4,6 +4,8 @@ In training, each fake is drawn for a real image's code. That hands G every mode
 et al., 2021). No image's own code is ever stored: only principal axes, and the moments of groups of images.
 """
 
+from typing import Any
+
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -56,6 +58,27 @@ class Coded(nn.Module):
         return self.generator(jnp.concatenate([0 * z[:, :1], codes, z[:, 1 + self.size :] / 2], 1), labels)
 
 
+def reseated(
+    prior: dict[str, Any], z: np.ndarray, labels: np.ndarray, any_class: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Latents and labels for the same codes, through the Gaussian under which each is likeliest.
+
+    That is one of its label's own, unless `any_class` is set for it.
+    """
+    shares, means, factors = (np.asarray(prior[name], np.float64) for name in ("shares", "means", "factors"))
+    size, used = means.shape[1], np.flatnonzero(shares.any(0))
+    codes = np.asarray(CodePrior(size, len(shares)).apply({"frozen": prior}, z[:, : 1 + size], labels))
+    inverses = np.linalg.inv(factors[used])
+    squares = [np.square((codes - mean) @ inverse).sum(1) for mean, inverse in zip(means[used], inverses, strict=True)]
+    costs = np.transpose(squares) / 2 + np.linalg.slogdet(factors[used])[1]
+    best = np.where(any_class[:, None] | (shares[labels][:, used] > 0), costs, np.inf).argmin(1)
+    chosen = used[best]
+    labels = np.where(shares[labels, chosen] > 0, labels, shares[:, chosen].argmax(0)).astype(labels.dtype)
+    middles = shares.cumsum(1)[labels, chosen] - shares[labels, chosen] / 2
+    points = [(code - means[index]) @ inverses[at] for code, index, at in zip(codes, chosen, best, strict=True)]
+    return np.column_stack([jax.scipy.special.ndtri(middles), points, z[:, 1 + size :]]).astype(np.float32), labels
+
+
 def generator_of(family: GeneratorFamily, setup: Setup) -> nn.Module:
     module = family.module(setup)
     return Coded(module, family.code_size, setup.num_classes) if family.code_size else module
@@ -63,6 +86,8 @@ def generator_of(family: GeneratorFamily, setup: Setup) -> nn.Module:
 
 def principal_axes(summaries: np.ndarray, size: int) -> dict[str, np.ndarray]:
     """Codes are (summary - centre) @ axes. They are whitened halfway, and have a mean square of 1."""
+    if len(np.unique(summaries, axis=0)) < LEAST_MEMBERS:  # The axes would give them away, so every code is 0.
+        return {"centre": np.zeros(summaries.shape[1]), "axes": np.zeros((summaries.shape[1], size))}
     centre = summaries.mean(0)
     centred = (summaries - centre).astype(np.float64)
     variances, axes = (part[..., ::-1][..., :size] for part in np.linalg.eigh(centred.T @ centred / len(centred)))
@@ -73,6 +98,8 @@ def principal_axes(summaries: np.ndarray, size: int) -> dict[str, np.ndarray]:
 
 def fitted_prior(codes: np.ndarray, labels: np.ndarray, num_classes: int) -> dict[str, np.ndarray]:
     """CodePrior's variables. A class has Gaussians of its own, or with too few images, takes the whole set's."""
+    distinct = np.sort(np.unique(codes, axis=0, return_index=True)[1])  # Duplicates must not make up a group.
+    codes, labels = codes[distinct], labels[distinct]
     count, size, sizes = component_count(num_classes), codes.shape[1], np.bincount(labels, minlength=num_classes)
     shares, groups = np.zeros((len(sizes), count), np.float32), [codes]
     spare = count - 1 - (sizes >= LEAST_MEMBERS).sum()
@@ -86,9 +113,8 @@ def fitted_prior(codes: np.ndarray, labels: np.ndarray, num_classes: int) -> dic
             shares[label, len(groups)] = len(group) / members
             groups.append(group)
     means, factors = np.zeros((count, size), np.float32), np.zeros((count, size, size), np.float32)
-    # Fewer images than a group needs would be given away by their moments, so they get the standard Gaussian.
     is_enough = len(codes) >= LEAST_MEMBERS
-    overall = np.cov(codes.T, bias=True) + 1e-4 * np.eye(size) if is_enough else np.eye(size)
+    overall = (np.cov(codes.T, bias=True) if is_enough else 0) + 1e-4 * np.eye(size)
     for index, group in enumerate(groups):
         own = np.cov(group.T, bias=True) if is_enough else overall
         means[index] = group.mean(0) * is_enough
@@ -100,7 +126,6 @@ def _clusters(codes: np.ndarray, count: int) -> list[np.ndarray]:
     """By k-means. A cluster that is too small gives its images to the nearest others."""
     from sklearn.cluster import KMeans  # It takes a second to import.
 
-    count = min(count, len(np.unique(codes, axis=0)))
     distances = KMeans(count, n_init=1, random_state=0).fit_transform(codes)
     while True:
         nearest = distances.argmin(1)

@@ -16,7 +16,7 @@ from circlegan_jax.data.images import Target, is_image_name, to_pixels
 from circlegan_jax.data.sources import open_dataset
 from circlegan_jax.evaluation.evaluator import Evaluator
 from circlegan_jax.evaluation.features import extract
-from circlegan_jax.evaluation.neighbours import nearest_images
+from circlegan_jax.evaluation.neighbours import NEIGHBOURS, copying_ratio, nearest_images
 from circlegan_jax.evaluation.reference import Reference, relabelled
 from circlegan_jax.evaluation.scoring import chosen_settings
 from circlegan_jax.models.projection import Projection
@@ -56,13 +56,12 @@ def save_nearest(
     images, labels = model.as_dataset(count, classes, seed, truncation).read(np.arange(count))
     others = real.read(np.random.RandomState(0).permutation(len(real))[: max(count, LEAST_REALS)])[0]
     queries, flip = np.concatenate([images, others]), model.config["data"]["flip"]
-    rows, differences = nearest_images(queries, real, max(neighbours, 2), mirrored=flip)
+    rows, differences = nearest_images(queries, real, max(neighbours, NEIGHBOURS + 1), mirrored=flip)
     shown = differences[:count, 0].argsort(kind="stable")[:num] if among else np.arange(num)
     lines = [[images[index], *real.read(rows[index, :neighbours])[0]] for index in shown]
-    captions = [["sample", *(f"{value:.1f}" for value in differences[index])] for index in shown]
+    captions = [["sample", *(f"{value:.1f}" for value in differences[index, :neighbours])] for index in shown]
     grids.save_image(grids.table(lines, model.titles(labels[shown]), captions), out)
-    between_reals = differences[count:, min(1, len(real) - 1)]  # A real image's very nearest is itself.
-    return float(np.median(differences[:count, 0]) / max(np.median(between_reals), 1e-6))
+    return copying_ratio(differences[:count, 0], differences[count:])
 
 
 def save_projection(

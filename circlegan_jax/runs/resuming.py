@@ -10,6 +10,7 @@ from circlegan_jax.config import load_settings
 from circlegan_jax.config.settings import Settings
 from circlegan_jax.data.dataset import Dataset
 from circlegan_jax.runs.checkpoints import Checkpoint
+from circlegan_jax.runs.loading import load
 from circlegan_jax.runs.workdir import Workdir
 from circlegan_jax.support import files, hub
 from circlegan_jax.support.config_files import find_config, shipped_name
@@ -24,7 +25,6 @@ HARMLESS = (
     *INCIDENTAL,
     "steps",
     "minutes",
-    "scale",
     "*_from",
     "precision",
     "remat",
@@ -33,7 +33,7 @@ HARMLESS = (
     "*.pretrained",
     "evaluation.*",
 )
-FITTED = ("*.widths", "data.num_classes", "minutes", "scale", "evaluation.*")  # A run fills these in.
+FITTED = ("*.widths", "data.num_classes", "minutes", "evaluation.*")  # A run fills these in.
 # These change the training, but not the shape of the state.
 BRANCHABLE = (
     *("seed", "batch_size", "augment", "data.flip", "*.learning_rate", "*.beta?", "*.epsilon", "*.decay_share"),
@@ -65,18 +65,16 @@ def with_stored_defaults(asked: Settings, stored: dict[str, Any]) -> tuple[Setti
             for field in ("keep_last", "keep_older")
             if field not in told and own[field] > given[field]
         }
-        asked, picks = with_picks_of(stored, asked) if run.minutes else (asked, {})
-        return dataclasses.replace(asked, **kept), kept | picks
+        return dataclasses.replace(asked, **kept), kept
     merged = Settings.from_dict(traverse_util.unflatten_dict(own | told, sep="."))
     differing = (field for field in own if field not in told and own[field] != given.get(field))
     return merged, {field: own[field] for field in differing if not among(field, FITTED)}
 
 
-def with_picks_of(stored: dict[str, Any], asked: Settings) -> tuple[Settings, dict[str, Any]]:
-    """`asked`, with what a run's budget picked, and those fields. One that the user has named stays as it is."""
-    fields = ("scale", "batch_size", *["steps"] * bool(asked.minutes))
-    picks = {field: stored[field] for field in fields if field not in asked.origin.overrides}
-    return dataclasses.replace(asked, **picks), {name: x for name, x in picks.items() if x != getattr(asked, name)}
+def with_picks_of(stored: dict[str, Any], asked: Settings) -> Settings:
+    """`asked`, with a run's own values of the fields that a budget picks, unless the user has set them."""
+    told, fields = told_fields(asked), ("scale", "batch_size", *["steps"] * bool(asked.minutes))
+    return dataclasses.replace(asked, **{field: stored[field] for field in fields if field not in told})
 
 
 def recipe_of(name: str, stored: dict[str, Any]) -> str:
@@ -88,11 +86,14 @@ def recipe_of(name: str, stored: dict[str, Any]) -> str:
     return {"features": name, "r3gan": "folder:r3gan"}.get(stored["discriminator"]["architecture"], "folder:circlegan")
 
 
-def config_to_resume(config: str, workdir: str) -> str:
-    """`config`, or the recipe of the run in `workdir`, whose own fields the command may name."""
-    if shipped_name(*find_config(config)) != "folder" or not Workdir.at(workdir).kept_steps():
+def config_to_resume(config: str, workdir: str, overrides: dict[str, str]) -> str:
+    """`config`, or the recipe of the model that the command goes on from, whose own fields it may name."""
+    if shipped_name(*find_config(config)) != "folder":
         return config
-    return recipe_of("folder", Checkpoint.find(workdir).meta["config"])
+    if Workdir.at(workdir).kept_steps():
+        return recipe_of("folder", Checkpoint.find(workdir).meta["config"])
+    source = overrides.get("branch_from") or overrides.get("finetune_from")
+    return recipe_of("folder", load(source).config) if source else config
 
 
 def in_recipe_of(asked: Settings, stored: dict[str, Any]) -> Settings:

@@ -15,12 +15,14 @@ from jax.experimental import multihost_utils
 from circlegan_jax.config.settings import Settings
 from circlegan_jax.layers.backend import Backend
 from circlegan_jax.runs.resuming import told_fields
+from circlegan_jax.support.console import say
 from circlegan_jax.support.errors import UserError
 
 USUAL_MINUTES = {"cpu": 10.0, "gpu": 30.0, "tpu": 30.0}
 SCALES = (0.5, 0.75, 1, 1.5, 2, 3, 4)
 # Scale 1 was tuned on this much work for each pixel of an image: five minutes at 300 GFLOP/s, at 64 px.
 TUNED_WORK = 300 * 300e9 / 64**2
+H100_RATE = 600e12  # assumed
 
 
 @dataclasses.dataclass(frozen=True)
@@ -55,13 +57,12 @@ class Budget:
             )
         return cls(minutes, 60 * (minutes - spent), began)
 
-    def sized(self, settings: Settings, images: int, devices: int) -> Settings:
-        """Fills in the scale and the batch, where the config leaves the networks open and the user has not chosen."""
-        if getattr(settings.generator.network, "widths", True):
-            return settings
-        rate = devices * matrix_rate(Backend.detect(settings.precision))
+    def sized(self, settings: Settings, images: int, devices: int, compiled_for: bool = False) -> Settings:
+        """Fills in the scale and the batch, unless the user has chosen them. `compiled_for`: for an absent GPU."""
+        rate = devices * (H100_RATE if compiled_for else matrix_rate(Backend.detect(settings.precision)))
+        on_cpu = jax.default_backend() == "cpu" and not compiled_for
         pixels, told = settings.setup.height * settings.setup.width, told_fields(settings)
-        scale, batch = size_for(60 * self.minutes * rate, pixels, images, jax.default_backend() == "cpu")
+        scale, batch = size_for(60 * self.minutes * rate, pixels, images, on_cpu)
         picked = {"scale": scale, "batch_size": -(-batch // devices) * devices}
         return dataclasses.replace(settings, **{name: value for name, value in picked.items() if name not in told})  # type: ignore[arg-type]
 
@@ -73,6 +74,11 @@ class Budget:
             dispatch()
             times.append(time.monotonic() - start)
         left = self.seconds - (time.monotonic() - self.began) - reserve
+        if left < self.seconds / 4:
+            say(
+                "Reading the data and compiling took most of the budget, which leaves little to train in. "
+                "Both are now cached: to go on afterwards, run the same command with a larger --config.minutes."
+            )
         steps = agreed(max(left / float(np.mean(times[1:])) * size, 1))
         return int(round(steps, 1 - int(math.log10(steps))))  # in round numbers
 

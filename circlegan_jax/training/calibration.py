@@ -8,7 +8,7 @@ import numpy as np
 from jax.experimental import multihost_utils
 
 from circlegan_jax.data.dataset import Dataset
-from circlegan_jax.networks.codes import fitted_prior
+from circlegan_jax.networks.codes import LEAST_MEMBERS, fitted_prior
 from circlegan_jax.support import mesh as meshes
 from circlegan_jax.support.console import forecasting
 from circlegan_jax.training.gan import GAN
@@ -45,6 +45,9 @@ def calibrated(state: State, gan: GAN, dataset: Dataset, known: dict[str, Any]) 
 def _rows(labels: np.ndarray, classes: int, seed: int) -> np.ndarray:
     """A random sample, topped up so that a rare class has enough of its own."""
     order = np.random.RandomState(seed).permutation(len(labels))
+    is_rare = np.bincount(labels)[labels[order]] < LEAST_MEMBERS
+    if is_rare.sum() < min(LEAST_MEMBERS, len(order)):  # The set's mean, less the other classes', would give them away.
+        order = order[~is_rare]
     of_classes = (order[labels[order] == label][:PER_CLASS] for label in range(classes))
     return order[np.isin(order, np.concatenate([order[:LEAST_IMAGES], *of_classes]))]
 

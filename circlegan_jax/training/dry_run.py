@@ -18,7 +18,7 @@ from circlegan_jax.support import files
 from circlegan_jax.support import mesh as meshes
 from circlegan_jax.support.console import duration
 from circlegan_jax.training import counts
-from circlegan_jax.training.budget import Budget, matrix_rate
+from circlegan_jax.training.budget import USUAL_MINUTES, Budget, matrix_rate
 from circlegan_jax.training.feeding import steps_per_dispatch
 from circlegan_jax.training.finetuning import inherit_networks
 from circlegan_jax.training.gan import GAN
@@ -103,8 +103,10 @@ def dry_run(
         found, classes = survey(data.source, data.target, data.reading, job, host_gb)
         if classes is not None:
             settings = dataclasses.replace(settings, data=dataclasses.replace(data, num_classes=classes))
-    if (budget := Budget.of(settings, None, 0, 0)) and not devices:
-        settings = budget.sized(settings, sys.maxsize, jax.device_count())
+    if devices and settings.minutes == "auto":
+        settings = dataclasses.replace(settings, minutes=USUAL_MINUTES[devices.platform])
+    if (budget := Budget.of(settings, None, 0, 0)) and not getattr(settings.generator.network, "widths", True):
+        settings = budget.sized(settings, sys.maxsize, devices.count if devices else jax.device_count(), bool(devices))
     gan, mesh = prepared_for(settings, devices)
     state, data = abstract_state(gan, mesh), gan.settings.data
     params = {"generator": state.generator.params, "discriminator": state.discriminator.params}
@@ -113,6 +115,8 @@ def dry_run(
         f"Data: {data.source or 'not set'}, {found}; {data.image_size} px, {data.num_classes} classes.",
         summary(gan, mesh),
     ]
+    if budget:
+        lines.append(f"Time: {budget.minutes:g} minutes, which is its budget. The run measures how many steps that is.")
     if devices:
         lines += Plan.compile(gan, mesh).describe(devices)
         if gan.backend.blocked_attention and (
@@ -124,9 +128,7 @@ def dry_run(
     lines.append(
         f"Work: {(flops := iteration_flops(gan)) / 1e9:,.1f} GFLOP an iteration at batch {settings.batch_size}."
     )
-    if budget:
-        lines.append(f"Time: {budget.minutes:g} minutes, which is its budget. The run measures how many steps that is.")
-    else:
+    if not budget:
         count = 1 if gan.backend.platform == "cpu" else mesh.size
         seconds = settings.steps * flops / (USUAL_SHARE * count * matrix_rate(gan.backend))
         lines.append(f"Time: {duration(seconds)} here, by a rough guess. The run measures it in its first seconds.")

@@ -20,7 +20,7 @@ from circlegan_jax.runs.workdir import Workdir
 from circlegan_jax.support import files, runtime, user_code
 from circlegan_jax.support import mesh as meshes
 from circlegan_jax.support.console import Forecast, program, progress, say
-from circlegan_jax.support.errors import Stopped, listing, naming_memory_limits
+from circlegan_jax.support.errors import Stopped, naming_memory_limits
 from circlegan_jax.training import feeding, overview
 from circlegan_jax.training.callbacks import Callback, Progress
 from circlegan_jax.training.recorder import Recorder
@@ -49,7 +49,7 @@ def train(config: ConfigDict, workdir: files.PathLike, callbacks: Sequence[Callb
     user_code.trust(settings.to_dict()["origin"]["code"])
     remedy = (
         "Set --config.remat=True, use more devices (with --config.shard_optimizer=True), or lower batch_size "
-        f"(now {settings.batch_size}), data.image_size or the widths.\n"
+        f"(now {settings.batch_size}), data.image_size, scale or the widths. The light networks take no remat.\n"
         "There is no gradient accumulation: these losses and norms span the batch, so it would be another method."
     )
     with runtime.on_all_devices(), folder.claim(), naming_memory_limits(remedy):
@@ -114,10 +114,8 @@ def _fitted_to_time(run: Run, compiled: Compiled, state: State) -> Run:
 
         steps = run.budget.steps_left(dispatch, size, reserve=2 + SAVING_SHARE * compiled.seconds)
     run = run.lasting(-(-(run.first_step + steps) // size) * size)
-    widths = getattr(run.settings.generator.network, "widths", ())
-    say(
-        f"That makes {run.settings.steps:,} steps at batch {run.settings.batch_size}. G's widths are {listing(widths)}."
-    )
+    scale = run.settings.scale
+    say(f"It will end at step {run.settings.steps:,}, at batch {run.settings.batch_size} and scale {scale:g}.")
     return run
 
 

@@ -56,11 +56,11 @@ class Run:
         if source := stored or (pretrained and pretrained.config):
             settings = resuming.in_recipe_of(settings, source)
         budget = Budget.of(settings, stored, earlier.step if earlier else 0, began)
+        if stored and (stored["minutes"] or settings.minutes):
+            settings = resuming.with_picks_of(stored, settings)
         if not budget:
-            by_steps = not stored or "steps" in settings.origin.overrides or not settings.minutes
-            settings = dataclasses.replace(settings, minutes=0.0 if by_steps else (stored or {})["minutes"])
-        if parent and parent.meta["config"]["minutes"]:
-            settings = resuming.with_picks_of(parent.meta["config"], settings)[0]
+            settings = dataclasses.replace(settings, minutes=stored["minutes"] if stored else 0.0)
+        is_open = not getattr(settings.generator.network, "widths", True)
         if resumed:
             settings, kept = resuming.with_stored_defaults(settings, resumed.meta["config"])
             if kept:
@@ -88,7 +88,7 @@ class Run:
         places = {"source": absolute_source(data.source), "data_dir": absolute_source(data.data_dir)}
         located = dataclasses.replace(data, **places, labels=data.reading.labels)  # type: ignore[arg-type]
         if budget:
-            settings = settings if earlier else budget.sized(settings, len(dataset), mesh.size)
+            settings = budget.sized(settings, len(dataset), mesh.size) if is_open and not earlier else settings
             settings = dataclasses.replace(settings, minutes=budget.minutes, steps=OPEN_ENDED)
         settings = dataclasses.replace(settings, data=located).fitted(len(dataset.class_names))
         check_batch(settings, mesh.size)

@@ -46,6 +46,11 @@ def test_statistics_that_cannot_fit_are_refused(corners, data, tmp_path, changes
 def test_nearest_tells_copies_from_new_images(corners, data, tmp_path):
     fresh = write_npz(tmp_path / "fresh.npz", seed=1)
     copied, new = (evaluate(images=source, reference=data, metrics="nearest")["nearest"] for source in (data, fresh))
+    assert evaluate(images=data, reference=data, metrics="nearest", num_reference=9)["nearest"] == 0
+    np.savez(tmp_path / "twice.npz", images=np.load(data)["images"].repeat(2, 0))
+    assert evaluate(images=fresh, reference=tmp_path / "twice.npz", metrics="nearest")["nearest"] == pytest.approx(
+        new, rel=1e-4
+    )
     assert copied == 0 and 0.7 < new < 1.4
     assert evaluate(images=fresh, reference=data, metrics="fid", num_reference=9)["protocol"]["reference_images"] == 9
 

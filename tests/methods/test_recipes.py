@@ -78,6 +78,11 @@ def test_drawn_codes_have_their_classs_moments_and_none_is_stored(seed):
         drawn = np.asarray(codes.CodePrior(4, 3).apply({"frozen": prior}, z, np.full(len(z), label)))
         np.testing.assert_allclose(drawn.mean(0), expected.mean(0), atol=0.15)
         np.testing.assert_allclose(drawn.std(0), expected.std(0), rtol=0.2)
+    labels = np.arange(50) % 2
+    moved = codes.reseated(prior, z[:50], labels, labels > 0)
+    np.testing.assert_allclose(
+        *(codes.CodePrior(4, 3).apply({"frozen": prior}, *x) for x in (moved, (z[:50], labels))), atol=1e-3
+    )
     assert not codes.fitted_prior(rows[:1], labels[:1], 0)["means"].any()
 
 

@@ -6,11 +6,12 @@ import shutil
 
 import numpy as np
 import pytest
-from helpers import ROOT, circlegan, saved_leaves, stop_at
+from helpers import ROOT, circlegan, saved_leaves, stop_at, untrained
 
 from circlegan_jax import Stopped, UserError, dry_run, export, load, load_config, train
 from circlegan_jax.config import load_settings
-from circlegan_jax.training import budget
+from circlegan_jax.networks import codes
+from circlegan_jax.training import budget, calibration
 from circlegan_jax.training.budget import Budget
 
 SMALL = {"data.image_size": 8, "batch_size": 4, "scale": 0.2, "generator.latent_size": 8}
@@ -78,6 +79,21 @@ def test_a_timed_run_resumes_repeats_and_goes_on(data, tmp_path, monkeypatch, ca
     np.testing.assert_equal(saved_leaves(tmp_path / "a"), saved_leaves(tmp_path / "b"))
     longer = train(small(data, minutes=8), tmp_path / "a")
     assert (longer.step, longer.config["minutes"]) == (10, 8)
+    unsized = {"data.image_size": 8, "generator.latent_size": 8, "data.source": str(data)}
+    assert train(load_config("folder", unsized | {"steps": 11}), tmp_path / "a").config["scale"] == 0.2
+    branch = load_config("folder", unsized | {"steps": 12, "branch_from": str(tmp_path / "a")})
+    assert train(branch, tmp_path / "c").step == 12
+
+
+def test_a_lone_photo_takes_no_part_in_what_is_stored():
+    assert sorted(calibration._rows(np.repeat([0, 1, 2], [10, 1, 10]), 3, 0)) == [*range(10), *range(11, 21)]
+    assert len(calibration._rows(np.arange(9), 9, 0)) == 9
+    assert not np.concatenate([x.ravel() for x in codes.principal_axes(np.ones((20, 5)), 3).values()]).any()
+
+
+def test_truncation_loses_no_mode():
+    z = untrained("folder", scale=0.2, **{"data.image_size": 8}).latents(200, truncation=0.5)
+    assert np.abs(z[:, 1:]).max() <= 0.5 and z[:, 0].std() > 0.8
 
 
 @pytest.mark.slow
