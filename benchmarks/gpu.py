@@ -77,7 +77,7 @@ class Pieces:
     def speed(self) -> None:
         self.race("speed", "cifar10", "--profile", f"--loop_seconds={1 if self.rehearse else 20}")
         if not self.rehearse:
-            self.race("speed", "quickstart", "--sides=eager", "--loop_seconds=0")
+            self.race("speed", "quickstart:circlegan", "--sides=eager", "--loop_seconds=0")
 
     def contestants(self) -> None:
         for name, (flags, fields) in CONTESTANTS.items():

@@ -20,7 +20,6 @@ import time
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from ml_collections import ConfigDict
 
@@ -32,6 +31,7 @@ from circlegan_jax.layers.backend import Backend
 from circlegan_jax.networks.resnet import ResNetGeneratorSpec, ResNetTrunkSpec
 from circlegan_jax.runs.workdir import Workdir
 from circlegan_jax.support import files, runtime
+from circlegan_jax.training.budget import matrix_rate
 from circlegan_jax.training.gan import GAN
 from circlegan_jax.training.overview import iteration_flops
 
@@ -60,18 +60,6 @@ class Worker:
 
     def finish(self) -> dict[str, Any]:
         return self.facts | json.loads(self.process.communicate()[0])
-
-
-def matrix_rate(backend: Backend) -> float:
-    """The best FLOP/s of a large matrix product."""
-    size = 2048 if backend.platform == "cpu" else 8192
-    matrix, product = jax.random.normal(jax.random.key(0), (size, size), backend.dtype), jax.jit(jnp.matmul)
-    times = []
-    for _ in range(12):
-        start = time.perf_counter()
-        product(matrix, matrix).block_until_ready()
-        times.append(time.perf_counter() - start)
-    return 2 * size**3 / min(times)
 
 
 def race(config: dict[str, Any], pythons: dict[str, str], gpu: bool, rounds: int) -> dict[str, dict[str, Any]]:
@@ -187,7 +175,7 @@ def main(arguments: list[str] | None = None) -> None:
     gpu, rate = backend.platform == "gpu", matrix_rate(backend)
     sides = (args.sides or ("eager,compile" if gpu else "eager,eager_malloc")).split(",") if args.torch_python else []
     pythons = {"jax": sys.executable} | dict.fromkeys(sides, args.torch_python)
-    for path in args.configs or ["quickstart", "cifar10", *(GPU_ONLY if gpu else [])]:
+    for path in args.configs or ["quickstart:circlegan", "cifar10", *(GPU_ONLY if gpu else [])]:
         settings, name = load_settings(path, args.set), pathlib.PurePath(path).name.removesuffix(".py")
         settings = settings.fitted(settings.data.num_classes)
         if sides and not in_torch(settings):

@@ -31,7 +31,8 @@ def get_config(recipe: str = "features") -> ConfigDict:
         config.head, config.loss = {"name": "linear"}, {"name": "hinge"}
     if recipe == "pixels":
         config.discriminator.pretrained = ""
-        config.regularisers.pull.pixels = 2.0
+        config.generator.update(latent_size=96, code_size=32)
+        config.regularisers.pull.pixels = 10.0
     if recipe == "fastgan":
         config.generator.architecture = "fastgan"
     config.update(steps=100_000, minutes="auto", sample_every=500, checkpoint_every=1_000)

@@ -1,7 +1,7 @@
 """A small conditional CircleGAN on the Fashion-MNIST images in the package. About three minutes on two cores.
 
 python main.py --config=configs/quickstart.py
-python main.py --config=configs/quickstart.py:sagan    # any of METHODS at this size
+python main.py --config=configs/quickstart.py:sagan    # any of METHODS at this size, as its paper has it
 """
 
 from ml_collections import ConfigDict
@@ -24,7 +24,9 @@ METHODS = {
 }
 
 
-def get_config(method: str = "circlegan") -> ConfigDict:
+def get_config(method: str = "") -> ConfigDict:
+    if not method:
+        return with_codes(get_config("circlegan"))
     if method not in METHODS:
         raise UserError(f"The quickstart's argument must be one of {', '.join(METHODS)}, not {method!r}.")
     config = load_config(METHODS[method])
@@ -45,4 +47,13 @@ def get_config(method: str = "circlegan") -> ConfigDict:
         config.loss.generator_class_weight = 2.0
     if d.architecture == "deconv":
         g.widths, d.widths = (64, 32, 16), (16, 32, 64)
+    return config
+
+
+def with_codes(config: ConfigDict) -> ConfigDict:
+    """Each fake is drawn for a real image's code, and pulled towards it, so that a class keeps all of its variety."""
+    config.update(steps=1500, fake_labels="real")
+    config.generator.code_size = 20
+    config.loss.generator_class_weight = 4.0  # With codes, this makes samples typical at little cost in variety.
+    config.regularisers = {"pull": {"whole": 0.0, "local": 0.0, "pixels": 20.0}}
     return config

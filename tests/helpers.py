@@ -32,6 +32,8 @@ TINY = {
     "data.channels": 3,
     "generator.widths": (8, 4),
     "generator.latent_size": 6,
+    **{"generator.code_size": 0, "regularisers.pull.pixels": 0.0, "fake_labels": "uniform"},
+    "loss.generator_class_weight": 0.3,
     "discriminator.widths": (4, 8),
 }
 

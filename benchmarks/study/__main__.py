@@ -38,7 +38,7 @@ def parse(arguments: list[str] | None) -> argparse.Namespace:
         "python -m benchmarks.study", description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("plan", choices=PLANS)
-    parser.add_argument("--base", default="quickstart", help="a config, by name or path")
+    parser.add_argument("--base", default="quickstart:circlegan", help="a config, by name or path")
     parser.add_argument("--set", nargs="+", action="extend", default=[], metavar="FIELD=VALUE", help="change the base")
     parser.add_argument("--out", type=lambda text: pathlib.Path(text).expanduser(), required=True)
     parser.add_argument("--methods", help="those to train now, with commas (default: all of the plan's)")

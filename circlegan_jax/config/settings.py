@@ -23,8 +23,9 @@ from circlegan_jax.methods.base import Objective
 from circlegan_jax.methods.circle import Circle, Relativistic
 from circlegan_jax.methods.discriminator import Discriminator
 from circlegan_jax.methods.penalties import GradientPenalty, OrthogonalPenalty
-from circlegan_jax.networks import Setup
+from circlegan_jax.networks import Setup, TrunkFamily
 from circlegan_jax.networks.base import UnsuitableSize
+from circlegan_jax.networks.features import PIXEL_CODES
 from circlegan_jax.networks.sizing import nearest_sizes
 from circlegan_jax.support import schema
 from circlegan_jax.support.choices import Choice
@@ -124,7 +125,14 @@ class Settings:
         style = d.network.head_style(setup.backend)
         classifier = Dense(setup.num_classes, style) if d.classifier and setup.num_classes else None
         head = self.head.module(setup.num_classes, style)
-        return Discriminator(d.network.module(setup), head, classifier, d.network.observer(setup))
+        observer = self.observing.observer(setup)
+        return Discriminator(d.network.module(setup), head, classifier, observer, self.observing is d.network)
+
+    @property
+    def observing(self) -> TrunkFamily:
+        """The family of D's frozen part. Where the trunk has none, codes come from the pixels."""
+        own = self.discriminator.network
+        return PIXEL_CODES if self.generator.network.code_size and not own.observer(self.setup) else own
 
     @property
     def objectives(self) -> list[Objective]:
@@ -173,7 +181,7 @@ class Settings:
             raise UserError(
                 "With generator.conditioning=none, G cannot meet its labels. Set conditional=False instead."
             )
-        self._check_pairing(d.network.observer(setup) is not None)
+        self._check_pairing()
         evaluation = self.evaluation
         is_asked = {"*", "evaluation.extractor"} & set(self.origin.overrides)
         if d.network.pretrained_on_imagenet and evaluation.extractor == "inception" and not is_asked:
@@ -183,13 +191,10 @@ class Settings:
             )
         return dataclasses.replace(self, data=data, generator=g, discriminator=d, evaluation=evaluation)
 
-    def _check_pairing(self, has_observer: bool) -> None:
+    def _check_pairing(self) -> None:
         has_codes = bool(self.generator.network.code_size)
-        if has_codes and not (has_observer and self.fake_labels == "real"):
-            raise UserError(
-                "Codes need discriminator.architecture=features and fake_labels=real. "
-                "For another discriminator, start from a recipe without them, such as --config=folder:circlegan."
-            )
+        if has_codes and self.fake_labels != "real":
+            raise UserError("Codes need fake_labels=real, since each fake is drawn for a real image.")
         for part in self.objectives:
             if part.needs_codes and not has_codes:
                 raise UserError(f"regularisers.{part.name} needs codes. Set generator.code_size, or its weights to 0.")

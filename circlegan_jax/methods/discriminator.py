@@ -13,6 +13,7 @@ class Discriminator(nn.Module):
     head: nn.Module
     classifier: nn.Module | None
     observer: nn.Module | None = None
+    trunk_takes_views: bool = True  # rather than only their images
 
     def __call__(self, seen: jax.Array | View, labels: jax.Array) -> Verdict:
         """`seen` is what `observe` gives."""
@@ -22,6 +23,7 @@ class Discriminator(nn.Module):
         return self.observer(images) if self.observer else images
 
     def embed(self, seen: jax.Array | View) -> jax.Array:
+        seen = seen.images if isinstance(seen, View) and not self.trunk_takes_views else seen
         return self.trunk(seen).astype(jnp.float32)
 
     def judge(self, embeddings: jax.Array, labels: jax.Array) -> Verdict:

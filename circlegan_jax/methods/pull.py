@@ -31,7 +31,8 @@ class Pull(Regulariser, name="pull"):
         return bool(self.whole or self.local or self.pixels)
 
     def generator_terms(self, update: Update) -> Terms:
-        assert update.on_real and update.on_real.view and update.on_fake.view
+        if not (update.on_real and update.on_real.view and update.on_fake.view):  # Its weights are all 0.
+            return {}
         real, fake = update.on_real.view, update.on_fake.view
         pairs = [(a.astype(jnp.float32), b.astype(jnp.float32)) for a, b in zip(real.maps, fake.maps, strict=True)]
         whole = sum(apart(a.mean((1, 2)), b.mean((1, 2))) for a, b in pairs)

@@ -16,6 +16,7 @@ from circlegan_jax.layers.linear import class_rows
 from circlegan_jax.networks.base import GeneratorFamily, Setup
 
 LEAST_MEMBERS, USUAL_MEMBERS = 8, 40  # images behind one Gaussian
+IMAGES_PER_AXIS = 16
 SHRINKAGE = 0.02  # of a Gaussian's covariance towards the whole set's, so that it reaches every direction
 
 
@@ -85,15 +86,16 @@ def generator_of(family: GeneratorFamily, setup: Setup) -> nn.Module:
 
 
 def principal_axes(summaries: np.ndarray, size: int) -> dict[str, np.ndarray]:
-    """Codes are (summary - centre) @ axes. They are whitened halfway, and have a mean square of 1."""
+    """Codes are (summary - centre) @ axes. Those in use are whitened halfway, to a mean square of 1."""
     if len(np.unique(summaries, axis=0)) < LEAST_MEMBERS:  # The axes would give them away, so every code is 0.
         return {"centre": np.zeros(summaries.shape[1]), "axes": np.zeros((summaries.shape[1], size))}
     centre = summaries.mean(0)
     centred = (summaries - centre).astype(np.float64)
-    variances, axes = (part[..., ::-1][..., :size] for part in np.linalg.eigh(centred.T @ centred / len(centred)))
+    used = min(size, max(len(summaries) // IMAGES_PER_AXIS, 4))  # With more, G would only learn few images by heart.
+    variances, axes = (part[..., ::-1][..., :used] for part in np.linalg.eigh(centred.T @ centred / len(centred)))
     axes = axes * np.maximum(variances, 1e-4 * variances[0] + 1e-12) ** -0.25
-    axes = np.pad(axes, ((0, 0), (0, size - axes.shape[1])))
-    return {"centre": centre, "axes": np.float32(axes / (np.sqrt(np.square(centred @ axes).mean()) + 1e-6))}  # type: ignore[dict-item]
+    axes /= np.sqrt(np.square(centred @ axes).mean()) + 1e-6
+    return {"centre": centre, "axes": np.pad(axes, ((0, 0), (0, size - axes.shape[1]))).astype(np.float32)}
 
 
 def fitted_prior(codes: np.ndarray, labels: np.ndarray, num_classes: int) -> dict[str, np.ndarray]:

@@ -84,6 +84,9 @@ class FeatureCritics(TrunkFamily, name="features"):
         return frozen, (rows - code["centre"]) @ code["axes"]
 
 
+PIXEL_CODES = FeatureCritics(widths=(1,), pretrained="", jitter=0)
+
+
 class Observer(nn.Module):
     """All that is frozen: from images to their standardised feature maps and their codes."""
 

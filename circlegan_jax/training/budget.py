@@ -93,9 +93,9 @@ def size_for(work: float, pixels: int, images: int, on_cpu: bool) -> tuple[float
 @functools.cache
 def matrix_rate(backend: Backend) -> float:
     """One device's FLOPs a second, in large matrix products."""
-    side = 1024 if backend.platform == "cpu" else 8192
+    side = 2048 if backend.platform == "cpu" else 8192
     matrix, square, times = jnp.ones((side, side), backend.dtype), jax.jit(lambda x: x @ x), []
-    for _ in range(6):
+    for _ in range(5):
         start = time.monotonic()
         square(matrix).block_until_ready()
         times.append(time.monotonic() - start)

@@ -23,7 +23,11 @@ def inherit_networks(settings: Settings, source: dict[str, Any]) -> Settings:
         if (own := values[player.section]).get("widths") == ():
             theirs = player.from_dict(source[player.section], sources).network
             design = {"architecture": theirs.name, **dataclasses.asdict(theirs)}
-            own |= {name: value for name, value in design.items() if f"{player.section}.{name}" not in told}
+            own |= {
+                name: value
+                for name, value in design.items()
+                if name == "widths" or f"{player.section}.{name}" not in told
+            }
     if not getattr(settings.generator.network, "widths", True):  # The design includes the images that it draws.
         values["data"] |= {
             name: source["data"][name] for name in ("image_size", "channels") if f"data.{name}" not in told

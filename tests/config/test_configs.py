@@ -160,8 +160,8 @@ def test_a_dry_run_needs_no_data_and_writes_nothing(tmp_path, monkeypatch, capsy
 
 
 def test_the_benchmark_races_only_what_its_pytorch_side_implements():
-    raced = ["quickstart", "cifar10", *speed.GPU_ONLY]
-    others = ["projection_sngan_cifar10", "wgan_gp_cifar10", "biggan_imagenet128", "amgan_cifar10"]
+    raced = ["quickstart:circlegan", "cifar10", *speed.GPU_ONLY]
+    others = ["quickstart", "projection_sngan_cifar10", "wgan_gp_cifar10", "biggan_imagenet128", "amgan_cifar10"]
     assert [name for name in raced + others if speed.in_torch(load_settings(name))] == raced
 
 

@@ -30,6 +30,7 @@ METHODS = {name: (name, {}) for name in runpy.run_path(str(ROOT / "configs" / "q
         "spheregan",
         {"generator.architecture": "spheregan", "discriminator.architecture": "spheregan"},
     ),
+    "codes": ("", {}),
     "features": ("folder", {"discriminator.widths": (8, 8), "precision": "float32"}),
     "r3gan": ("folder:r3gan", {"regularisers.ada.probability": 0.5, "discriminator.group_size": 4}),
     "augmented": (
@@ -44,7 +45,7 @@ def tiny_gan(name, **changes):
     fields = {"batch_size": 8, "data.image_size": 8, **overrides, **changes}
     if method.startswith("folder"):
         return make_gan(load_config(method, fields | {"scale": 0.25, "generator.latent_size": 6}), 3)
-    config = load_config(f"quickstart:{method}", fields)
+    config = load_config(f"quickstart:{method}".rstrip(":"), fields)
     config.generator.update(
         widths=(8, 8),
         latent_size=6,

@@ -168,7 +168,7 @@ def test_ada_changes_as_many_images_as_its_probability_says(channels):
 @pytest.mark.parametrize(
     ("name", "overrides", "message"),
     [
-        ("cifar10", {"generator.code_size": 8}, "Codes need"),
+        ("cifar10", {"generator.code_size": 8}, "Codes need fake_labels"),
         ("folder", {"generator.code_size": 0}, "pull needs codes"),
         ("folder", {"discriminator.updates": 2}, "must be 1"),
         ("folder", {"discriminator.widths": (8,) * 6}, "2 to 5 numbers"),

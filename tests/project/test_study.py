@@ -42,7 +42,7 @@ def test_a_subset_is_as_even_as_the_classes_allow():
 
 @pytest.mark.parametrize("plan", ["conditional", "unconditional"])
 def test_methods_share_their_size_and_keep_the_rest(plan):
-    base = load_settings("quickstart")
+    base = load_settings("quickstart:circlegan")
     for method in PLANS[plan].methods.values():
         ours = method.settings(base, max_updates=2).fitted(10)
         paper = load_settings(method.paper, [f"{field}={value}" for field, value in method.overrides.items()])
@@ -57,7 +57,9 @@ def test_methods_share_their_size_and_keep_the_rest(plan):
 
 @pytest.mark.slow
 def test_twice_the_batch_gets_half_the_steps():
-    base, larger = (load_settings("quickstart", [*SMALL, "steps=100", f"batch_size={size}"]) for size in (64, 128))
+    base, larger = (
+        load_settings("quickstart:circlegan", [*SMALL, "steps=100", f"batch_size={size}"]) for size in (64, 128)
+    )
     assert steps_at_equal_compute(larger, base, 3) == pytest.approx(50, abs=1)
 
 

@@ -43,7 +43,7 @@ def test_only_sums_move_between_devices(method, overrides):
 
 def test_a_sharded_optimizer_gathers_each_weight_once_and_nothing_else():
     overrides = {"data.image_size": 8, "batch_size": 8, "generator.widths": "32,32", "discriminator.widths": "32,32"}
-    gan = make_gan(load_config("quickstart", overrides | {"shard_optimizer": True}), backend=Backend("tpu"))
+    gan = make_gan(load_config("quickstart:circlegan", overrides | {"shard_optimizer": True}), backend=Backend("tpu"))
     step = TrainStep(gan, meshes.make_mesh())
     found, state = collectives(step.compile().as_text()), step.arguments[0]
     weights = 4 * sum(leaf.size for leaf in jax.tree.leaves((state.generator.params, state.discriminator.params)))
