@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from circlegan_jax.layers import Dense, LayerStyle
+from circlegan_jax.layers import Backend, Dense, LayerStyle
 from circlegan_jax.layers.activations import activate
 from circlegan_jax.layers.convolutions import matmul
 from circlegan_jax.layers.frozen_convolutions import to_cells
@@ -128,7 +128,7 @@ class Observer(nn.Module):
         rgb = images[..., :3] * (images[..., 3:] + 1) / 2 if images.shape[3] == 4 else images
         stride, zoom = 2 << self.spec.stages, max(LEAST_SIDE / self.built_for.resolution, 1)
         sides = [round(zoom * side / stride) * stride for side in images.shape[1:3]]
-        rgb = jax.image.resize(rgb, (len(rgb), *sides, rgb.shape[3]), "bilinear")
+        rgb = self.resized(rgb, *sides)
         return frozen_resnet.feature_maps(forms, jnp.broadcast_to(rgb, (*rgb.shape[:3], 3)), self.spec.stages)
 
     @nn.nowrap
@@ -136,11 +136,21 @@ class Observer(nn.Module):
         """What is in the picture, from the two deepest maps, and where its colours lie, from a thumbnail."""
         pooled = [x.mean((1, 2), dtype=jnp.float32) for x in maps[-2:]]
         side = 4 if maps else 16
-        thumbnail = jax.image.resize(images, (len(images), side, side, images.shape[3]), "bilinear").reshape(
-            len(images), -1
-        )
+        thumbnail = self.resized(images, side, side).reshape(len(images), -1)
         units = (x * jax.lax.rsqrt(jnp.square(x).sum(1, keepdims=True) + 1e-8) for x in pooled)
         return jnp.hstack([*units, THUMBNAIL_WEIGHT * thumbnail / thumbnail.shape[1] ** 0.5])
+
+    @nn.nowrap
+    def resized(self, x: jax.Array, *sides: int) -> jax.Array:
+        """Bilinear, as a plain product along each side. XLA's GPU compiler fails on `jax.image.resize` itself here."""
+        backend = Backend("cpu" if self.built_for.backend.platform == "cpu" else "gpu")
+        for axis, side in enumerate(sides, 1):
+            if side != (old := x.shape[axis]):
+                weights = jax.image.resize(jnp.eye(old), (old, side), "bilinear")
+                rows = backend.one_gradient(backend.unfused(jnp.moveaxis(x, axis, -1).reshape(-1, old)))
+                rows = backend.one_gradient(backend.unfused(matmul(rows, weights)))
+                x = jnp.moveaxis(rows.reshape(*x.shape[:axis], *x.shape[axis + 1 :], side), -1, axis)
+        return x
 
     @nn.nowrap
     def measure(self, forms: Any, images: jax.Array) -> tuple[jax.Array, list[tuple[jax.Array, jax.Array]]]:

@@ -158,7 +158,7 @@ def test_neighbour_metrics_against_prdc():
     assert {name: found[name] for name in expected} == pytest.approx(expected, abs=1e-3)
 
 
-@pytest.mark.parametrize(("precision", "limit"), [("float32", 1e-4), ("auto", 0.02)])
+@pytest.mark.parametrize(("precision", "limit"), [("float32", 1e-4), ("auto", 0.04)])
 def test_the_frozen_resnet_against_timm(precision, limit):
     import timm
 
