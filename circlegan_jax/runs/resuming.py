@@ -71,10 +71,20 @@ def with_stored_defaults(asked: Settings, stored: dict[str, Any]) -> tuple[Setti
     return merged, {field: own[field] for field in differing if not among(field, FITTED)}
 
 
+def is_timed(asked: Settings) -> bool:
+    """Whether `minutes` sets the length, rather than `steps`. A run's own config.json holds what its budget picked."""
+    told, named = told_fields(asked), asked.origin.overrides
+    if {"minutes", "steps"} <= set(named) and asked.minutes:
+        raise UserError("steps and minutes each set the run's length. Give only one.")
+    by_steps = among("steps", named) or ("steps" in told and "minutes" not in told)
+    return bool(asked.minutes) and ("minutes" in named or not by_steps)
+
+
 def with_picks_of(stored: dict[str, Any], asked: Settings) -> Settings:
     """`asked`, with a run's own values of the fields that a budget picks, unless the user has set them."""
-    told, fields = told_fields(asked), ("scale", "batch_size", *["steps"] * bool(asked.minutes))
-    return dataclasses.replace(asked, **{field: stored[field] for field in fields if field not in told})
+    told = told_fields(asked)
+    fields = [field for field in ("scale", "batch_size") if field not in told] + ["steps"] * is_timed(asked)
+    return dataclasses.replace(asked, **{field: stored[field] for field in fields})
 
 
 def recipe_of(name: str, stored: dict[str, Any]) -> str:

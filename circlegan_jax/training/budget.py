@@ -14,7 +14,7 @@ from jax.experimental import multihost_utils
 
 from circlegan_jax.config.settings import Settings
 from circlegan_jax.layers.backend import Backend
-from circlegan_jax.runs.resuming import told_fields
+from circlegan_jax.runs.resuming import is_timed, told_fields
 from circlegan_jax.support.console import say
 from circlegan_jax.support.errors import UserError
 
@@ -36,14 +36,7 @@ class Budget:
     @classmethod
     def of(cls, asked: Settings, stored: dict[str, Any] | None, step: int, began: float) -> "Budget | None":
         """None if `steps` decides. `stored` is the config of the run that goes on from `step`."""
-        told, named = told_fields(asked), asked.origin.overrides
-        if {"minutes", "steps"} <= set(named) and asked.minutes:
-            raise UserError("steps and minutes each set the run's length. Give only one.")
-        is_stored = "*" in named  # A run's own config.json holds what its budget picked.
-        by_time = "minutes" in named or not (
-            is_stored or ("steps" in told and "minutes" not in told) or "steps" in named
-        )
-        if not asked.minutes or not by_time or (stored and "minutes" not in told):
+        if not is_timed(asked) or (stored and "minutes" not in told_fields(asked)):
             return None
         minutes = USUAL_MINUTES[jax.default_backend()] if asked.minutes == "auto" else float(asked.minutes)
         if not stored:

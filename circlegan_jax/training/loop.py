@@ -2,15 +2,10 @@
 
 import collections
 import contextlib
-import dataclasses
-import functools
-import itertools
 import shlex
-import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import jax
-import jax.numpy as jnp
 from ml_collections import ConfigDict
 
 from circlegan_jax.config.settings import Settings
@@ -21,18 +16,18 @@ from circlegan_jax.support import files, runtime, user_code
 from circlegan_jax.support import mesh as meshes
 from circlegan_jax.support.console import Forecast, program, progress, say
 from circlegan_jax.support.errors import Stopped, naming_memory_limits
-from circlegan_jax.training import feeding, overview
+from circlegan_jax.training import feeding
 from circlegan_jax.training.callbacks import Callback, Progress
 from circlegan_jax.training.recorder import Recorder
 from circlegan_jax.training.run import Run
 from circlegan_jax.training.scorer import Scorer
 from circlegan_jax.training.signals import StopRequests
+from circlegan_jax.training.starting import Compiled, start
 from circlegan_jax.training.state import State
-from circlegan_jax.training.step import Controls, TrainStep
+from circlegan_jax.training.step import Controls
 from circlegan_jax.training.tally import Tally
 
 MOST_QUEUED = 2  # dispatches that an accelerator has yet to finish
-SAVING_SHARE = 0.3  # Saving and drawing compile too, for about this share of the step's time.
 
 
 def train(config: ConfigDict, workdir: files.PathLike, callbacks: Sequence[Callback] = ()) -> Model:
@@ -59,8 +54,8 @@ def train(config: ConfigDict, workdir: files.PathLike, callbacks: Sequence[Callb
             length = "minutes" if run.settings.minutes else "steps"
             say(f"The run in {folder} has finished, at step {run.first_step:,}. To go on, raise --config.{length}.")
             return load(workdir)
-        compiled, state = _compiled(run)
-        scorer.run = run = _fitted_to_time(run, compiled, state)
+        run, compiled, state = start(run)
+        scorer.run = run
         step, stop_signal = _train(run, scorer, compiled, state, callbacks)
     flag = shlex.quote(f"--workdir={workdir}")
     if step < run.settings.steps or scorer.is_due(step):
@@ -71,61 +66,11 @@ def train(config: ConfigDict, workdir: files.PathLike, callbacks: Sequence[Callb
     return load(workdir)
 
 
-@dataclasses.dataclass(frozen=True)
-class Compiled:
-    step: TrainStep
-    size: int  # steps in a dispatch
-    for_steps: Callable[[int], jax.stages.Compiled]
-    seconds: float  # that compiling took
-
-
-def _compiled(run: Run) -> tuple[Compiled, State]:
-    """Until this is done, a signal has nothing to save."""
-    say(overview.summary(run.gan, run.mesh))
-    if run.budget:
-        hint = " --config.minutes sets another." if "minutes" not in run.settings.origin.overrides else ""
-        say(f"The budget is {run.budget.minutes:g} minutes in all, on this device.{hint}")
-    state = run.starting_state()
-    say("Compiling the step...")
-    start, step, size = (
-        time.monotonic(),
-        TrainStep(run.gan, run.mesh),
-        feeding.steps_per_dispatch(run.gan, run.mesh.size),
-    )
-    state, for_steps = step.pack(state), functools.cache(step.compile)
-    for span in itertools.islice(feeding.spans(run.first_step, run.settings.steps, size), 1):
-        for_steps(len(span))
-    return Compiled(step, size, for_steps, time.monotonic() - start), state
-
-
-def _fitted_to_time(run: Run, compiled: Compiled, state: State) -> Run:
-    """Times real steps on a copy of the state, which leaves the run just as if it had been given its length."""
-    if not run.budget:
-        return run
-    copy, size = jax.tree.map(jnp.copy, state), compiled.size
-    tally, controls = meshes.place(
-        (Tally.empty(compiled.step.metric_shapes), Controls.of(run.settings)), meshes.replicated(run.mesh)
-    )
-    with contextlib.closing(feeding.device_batches(run.gan, run.mesh, run.dataset, 0, size)) as stream:
-
-        def dispatch() -> None:
-            nonlocal copy
-            copy, _ = jax.block_until_ready(compiled.for_steps(size)(copy, tally, next(stream)[1], controls))
-
-        steps = run.budget.steps_left(dispatch, size, reserve=2 + SAVING_SHARE * compiled.seconds)
-    run = run.lasting(-(-(run.first_step + steps) // size) * size)
-    scale = run.settings.scale
-    say(f"It will end at step {run.settings.steps:,}, at batch {run.settings.batch_size} and scale {scale:g}.")
-    return run
-
-
 def _train(
     run: Run, scorer: Scorer, compiled: Compiled, state: State, callbacks: Sequence[Callback]
 ) -> tuple[int, int]:
     """The step that it reached, and the signal that stopped it there, if any."""
     settings, first, train_step, size = run.settings, run.first_step, compiled.step, compiled.size
-    if news := run.new_schedule():
-        say(news)
     tally = Tally.empty(train_step.metric_shapes, run.resumed.meta["tally"] if run.resumed else None)
     tally, controls = meshes.place((tally, Controls.of(settings)), meshes.replicated(run.mesh))
     queued: collections.deque[Tally] = collections.deque()
@@ -141,9 +86,7 @@ def _train(
         for callback in callbacks if not failures else ():
             try:
                 callback(event)
-            except (
-                Exception
-            ) as error:  # It is the user's own code, and must not cost them the steps since the last save.
+            except Exception as error:  # It must not cost the steps since the last save.
                 failures.append(error)
                 return stops.request()
 
