@@ -32,8 +32,6 @@ TINY = {
     "data.channels": 3,
     "generator.widths": (8, 4),
     "generator.latent_size": 6,
-    **{"generator.code_size": 0, "regularisers.pull.pixels": 0.0, "fake_labels": "uniform"},
-    "loss.generator_class_weight": 0.3,
     "discriminator.widths": (4, 8),
 }
 
@@ -41,12 +39,12 @@ TINY = {
 def tiny_config(source, **overrides):
     """Double underscores stand for dots."""
     fields = {name.replace("__", "."): value for name, value in overrides.items()}
-    return load_config("quickstart", {**TINY, "data.source": str(source), **fields})
+    return load_config("quickstart:circlegan", {**TINY, "data.source": str(source), **fields})
 
 
 def tiny_flags(source, **overrides):
     fields = {**TINY, "data.source": source, **{name.replace("__", "."): value for name, value in overrides.items()}}
-    return ["--config=quickstart", *(f"--config.{name}={value}" for name, value in fields.items())]
+    return ["--config=quickstart:circlegan", *(f"--config.{name}={value}" for name, value in fields.items())]
 
 
 def make_gan(config, num_classes=None, backend=None):

@@ -3,8 +3,10 @@
 import concurrent.futures
 import contextlib
 import dataclasses
+import os
 import pathlib
 import shutil
+import time
 from collections.abc import Callable, Iterator
 
 import numpy as np
@@ -35,7 +37,7 @@ def entry(key: object, stamp: str) -> Iterator[pathlib.Path]:
             shutil.rmtree(path.parent, ignore_errors=True)
         yield path
         if path.exists():
-            path.parent.touch()  # as the last to be trimmed
+            os.utime(path.parent, (time.time(),) * 2)  # To be trimmed last. The disk's own clock is too coarse.
     trimming.trim("data")
 
 

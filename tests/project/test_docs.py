@@ -27,7 +27,7 @@ def blocks(page, language):
 @pytest.mark.slow
 def test_python_examples(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    circlegan(*tiny_flags("builtin:fashion_mnist", steps=1))
+    circlegan(*tiny_flags("builtin:fashion_mnist", steps=1), "--workdir=runs/quickstart")
     circlegan("export", "--workdir=runs/quickstart", "--out=exported")
     examples = [
         example for page in PAGES if page not in ("extending.md", "tutorial.md") for example in blocks(page, "python")

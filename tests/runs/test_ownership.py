@@ -150,7 +150,7 @@ def test_no_sequence_of_commands_loses_a_foreign_file_or_a_kept_checkpoint(data,
         raise Killed
 
     def resume(patch, *flags):
-        circlegan("--config=quickstart", f"--workdir={run}", f"--config.steps={max(kept) + 3}", *flags)
+        circlegan("--config=quickstart:circlegan", f"--workdir={run}", f"--config.steps={max(kept) + 3}", *flags)
 
     def killed(patch):
         patch.setattr(

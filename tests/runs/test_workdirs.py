@@ -100,12 +100,12 @@ def test_a_change_to_a_shipped_config_does_not_strand_its_runs(run, data, tmp_pa
     text = (shipped / "quickstart.py").read_text()
     (shipped / "quickstart.py").write_text(text.replace("learning_rate=1e-3", "learning_rate=5e-3"))
     monkeypatch.setattr(config_files, "SHIPPED", shipped)
-    circlegan("--config=quickstart", "--config.steps=8", f"--workdir={run}")
+    circlegan("--config=quickstart:circlegan", "--config.steps=8", f"--workdir={run}")
     assert "generator.learning_rate=0.001" in capsys.readouterr().out
     assert metrics(run)[-1]["step"] == 8 and metrics(run)[-1]["rate_g"] == pytest.approx(1e-3 * (1 - 6.5 / 8))
 
     for flags, message in [
-        (["--config=quickstart", "--config.generator.learning_rate=5e-3"], "was 0.001, now 0.005"),
+        (["--config=quickstart:circlegan", "--config.generator.learning_rate=5e-3"], "was 0.001, now 0.005"),
         (["--config=quickstart:sagan", f"--config.data.source={data}"], "loss.name: was"),
     ]:
         with pytest.raises(UserError, match=message):
@@ -113,7 +113,7 @@ def test_a_change_to_a_shipped_config_does_not_strand_its_runs(run, data, tmp_pa
 
 
 def test_a_field_that_a_program_sets_outranks_the_stored_one(run):
-    config = load_config("quickstart")
+    config = load_config("quickstart:circlegan")
     config.seed = 1
     with pytest.raises(UserError, match=r"seed: was 0, now 1\nUndo"):
         train(config, run)
