@@ -30,7 +30,7 @@ from circlegan_jax import Stopped, UserError, load, train
 from circlegan_jax.config import load_settings
 from circlegan_jax.layers.backend import Backend
 from circlegan_jax.runs import saving
-from circlegan_jax.training import feeding, loop, recorder
+from circlegan_jax.training import feeding, recorder, starting
 from circlegan_jax.training.finetuning import inherit_networks
 from circlegan_jax.training.step import TrainStep
 
@@ -164,7 +164,7 @@ def test_nothing_leaves_the_device_between_log_steps(data, tmp_path, monkeypatch
             compiled = super().compile(iterations)
             return lambda *arguments: done.append(1) or jax.tree.map(Watched, compiled(*unwrapped(arguments)))
 
-    monkeypatch.setattr(loop, "TrainStep", WatchedStep)
+    monkeypatch.setattr(starting, "TrainStep", WatchedStep)
     train(tiny_config(data, steps=20, log_every=10, sample_every=20, checkpoint_every=20), tmp_path)
     assert touched == {10, 20}
 
