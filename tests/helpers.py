@@ -11,7 +11,8 @@ from PIL import Image
 from circlegan_jax import cli, load_config
 from circlegan_jax.config.settings import Settings
 from circlegan_jax.layers.backend import Backend
-from circlegan_jax.models.sampling import Design, Model, standing_variables
+from circlegan_jax.models.design import Design, standing_variables
+from circlegan_jax.models.sampling import Model
 from circlegan_jax.runs.checkpoints import Checkpoint
 from circlegan_jax.runs.workdir import Workdir
 from circlegan_jax.support import mesh as meshes

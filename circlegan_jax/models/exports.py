@@ -22,7 +22,8 @@ from flax import traverse_util
 from circlegan_jax.config.privacy import without_private_paths
 from circlegan_jax.data.grids import save_image
 from circlegan_jax.models.card import model_card
-from circlegan_jax.models.sampling import Design, Model, draw_known
+from circlegan_jax.models.design import Design, draw_known
+from circlegan_jax.models.sampling import Model
 from circlegan_jax.support import files, hub
 from circlegan_jax.support.errors import Damaged, UserError, listing
 from circlegan_jax.support.hashing import checksum_of, checksum_of_json

@@ -6,7 +6,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from circlegan_jax.models.sampling import Design, Model, draw_known
+from circlegan_jax.models.design import Design, draw_known
+from circlegan_jax.models.sampling import Model
 from circlegan_jax.support import files, outputs
 from circlegan_jax.support.errors import UserError
 

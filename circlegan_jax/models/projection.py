@@ -10,7 +10,8 @@ import numpy as np
 import optax
 
 from circlegan_jax.layers.convolutions import pool
-from circlegan_jax.models.sampling import CHUNK, Design, Model, padded
+from circlegan_jax.models.design import Design
+from circlegan_jax.models.sampling import CHUNK, Model, padded
 from circlegan_jax.networks.codes import reseated
 from circlegan_jax.support.console import Forecast, progress
 

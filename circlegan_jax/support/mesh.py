@@ -5,6 +5,7 @@ from typing import Any
 
 import jax
 import numpy as np
+from jax.experimental import multihost_utils
 from jax.sharding import AbstractMesh, Mesh, NamedSharding, PartitionSpec
 
 AnyMesh = Mesh | AbstractMesh
@@ -36,3 +37,8 @@ def place(tree: Any, sharding: NamedSharding) -> Any:
     """Puts host values that every process holds onto the devices, with no communication."""
     arrays = jax.tree.map(np.asarray, tree)
     return jax.tree.map(lambda array: jax.make_array_from_callback(array.shape, sharding, array.__getitem__), arrays)
+
+
+def agreed(value: float) -> float:
+    """The first process's, where all must decide alike."""
+    return float(multihost_utils.broadcast_one_to_all(np.float32(value))) if jax.process_count() > 1 else value

@@ -10,13 +10,13 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.experimental import multihost_utils
 
 from circlegan_jax.config.settings import Settings
 from circlegan_jax.layers.backend import Backend
 from circlegan_jax.runs.resuming import is_timed, told_fields
 from circlegan_jax.support.console import say
 from circlegan_jax.support.errors import UserError
+from circlegan_jax.support.mesh import agreed
 
 USUAL_MINUTES = {"cpu": 10.0, "gpu": 30.0, "tpu": 30.0}
 SCALES = (0.5, 0.75, 1, 1.5, 2, 3, 4)
@@ -93,8 +93,3 @@ def matrix_rate(backend: Backend) -> float:
         square(matrix).block_until_ready()
         times.append(time.monotonic() - start)
     return agreed(2 * side**3 / min(times))
-
-
-def agreed(value: float) -> float:
-    """The first process's, since all must pick alike."""
-    return float(multihost_utils.broadcast_one_to_all(np.float32(value))) if jax.process_count() > 1 else value

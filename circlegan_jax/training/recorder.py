@@ -9,10 +9,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import traverse_util
-from jax.experimental import multihost_utils
 
 from circlegan_jax.data.grids import grid_of
-from circlegan_jax.models.sampling import STANDING_BATCHES, Design, Model, standing_variables
+from circlegan_jax.models.design import STANDING_BATCHES, Design, standing_variables
+from circlegan_jax.models.sampling import Model
 from circlegan_jax.runs import resuming
 from circlegan_jax.runs.logs import Logs
 from circlegan_jax.runs.saving import CheckpointWriter
@@ -107,7 +107,7 @@ class Recorder:
 
     def _save_is_overdue(self) -> bool:
         overdue = 0 < 60 * self.settings.checkpoint_minutes < time.monotonic() - self.saved_at
-        return bool(multihost_utils.broadcast_one_to_all(np.int32(overdue))) if jax.process_count() > 1 else overdue
+        return bool(meshes.agreed(overdue))
 
     def _standing(self, step: int, state: State) -> dict[str, Any]:
         """The variables for sampling. It refuses a state that is not finite, which must never be saved."""

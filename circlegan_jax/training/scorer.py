@@ -1,12 +1,9 @@
 """Scoring during training. It works from the checkpoint just saved, so however long it takes, nothing is at risk."""
 
-import jax
-import numpy as np
-from jax.experimental import multihost_utils
-
 from circlegan_jax.evaluation.evaluator import Evaluator, is_better
 from circlegan_jax.runs.checkpoints import Checkpoint
 from circlegan_jax.support.console import say
+from circlegan_jax.support.mesh import agreed
 from circlegan_jax.training.callbacks import Progress
 from circlegan_jax.training.recorder import Recorder
 from circlegan_jax.training.run import Run
@@ -29,8 +26,7 @@ class Scorer:
         scores = self.evaluator.score_model(model)
         say(f"Step {step:,}: " + ", ".join(f"{name} {value:.4g}" for name, value in scores.values.items()))
         name, value = next(iter(scores.values.items()))
-        if jax.process_count() > 1:  # Hosts may round differently, and all must keep the same checkpoints.
-            value = float(multihost_utils.broadcast_one_to_all(np.float32(value)))
+        value = agreed(value)  # Hosts may round differently, and all must keep the same checkpoints.
         protocol = self.evaluator.protocol_digest  # Scores under another protocol cannot be ranked with these.
         best = self.bests.setdefault(protocol, {"step": step, "metric": name, "value": value, "protocol": protocol})
         if is_better(name, value, best["value"]):
