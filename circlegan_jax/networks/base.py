@@ -7,7 +7,7 @@ What it sows into "metrics" is logged.
 
 import dataclasses
 from collections.abc import Iterable
-from typing import Any, ClassVar, Self
+from typing import Annotated, Any, ClassVar, Self
 
 import flax.linen as nn
 import flax.struct
@@ -18,7 +18,9 @@ import numpy as np
 from circlegan_jax.layers import Backend, LayerStyle
 from circlegan_jax.support.choices import Choice
 from circlegan_jax.support.errors import UserError
-from circlegan_jax.support.schema import NonNegativeInt, PositiveInt
+from circlegan_jax.support.schema import NonNegativeInt, PositiveInt, Rule
+
+Spread = Annotated[float, Rule("above 0", lambda value: value > 0)]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -91,6 +93,8 @@ class GeneratorFamily(Family):
 
     latent_size: PositiveInt = 128
     code_size: NonNegativeInt = 0  # so much of z becomes a code, before the module sees it
+    code_groups: PositiveInt = 64  # the most Gaussians from which a sample's code is drawn
+    code_spread: Spread = 1.0  # their width, over that of the real codes
 
     @property
     def uses_labels(self) -> bool:

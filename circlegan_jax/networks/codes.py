@@ -15,27 +15,28 @@ from circlegan_jax.layers.convolutions import matmul
 from circlegan_jax.layers.linear import class_rows
 from circlegan_jax.networks.base import GeneratorFamily, Setup
 
-LEAST_MEMBERS, USUAL_MEMBERS = 8, 40  # images behind one Gaussian
+LEAST_MEMBERS, USUAL_MEMBERS = 8, 12  # images behind one Gaussian
 IMAGES_PER_AXIS = 16
 SHRINKAGE = 0.02  # of a Gaussian's covariance towards the whole set's, so that it reaches every direction
 
 
-def component_count(num_classes: int) -> int:
-    return max(64, num_classes + 1)
+def component_count(family: GeneratorFamily, num_classes: int) -> int:
+    """Every class has room for one Gaussian, and so has the whole set."""
+    return max(family.code_groups, max(num_classes, 1) + 1)
 
 
 class CodePrior(nn.Module):
     """From latents (n, 1 + size) to codes. The first number picks one of the label's Gaussians, the rest a point."""
 
-    size: int
+    count: int
     num_classes: int
 
     @nn.compact
     def __call__(self, z: jax.Array, labels: jax.Array) -> jax.Array:
-        count = component_count(self.num_classes)
+        count, size = self.count, z.shape[1] - 1
         shares = self.variable("frozen", "shares", jnp.full, (max(self.num_classes, 1), count), 1 / count).value
-        means = self.variable("frozen", "means", jnp.zeros, (count, self.size)).value
-        factors = self.variable("frozen", "factors", lambda: jnp.tile(jnp.eye(self.size), (count, 1, 1))).value
+        means = self.variable("frozen", "means", jnp.zeros, (count, size)).value
+        factors = self.variable("frozen", "factors", lambda: jnp.tile(jnp.eye(size), (count, 1, 1))).value
         shares = class_rows(shares, labels) if self.num_classes else shares
         ends = matmul(shares, np.tri(count, dtype=np.float32).T)  # type: ignore[arg-type]
         place = jnp.clip((1 + jax.lax.erf(z[:, :1] / 2**0.5)) / 2, 1e-4, 1 - 1e-4)
@@ -47,16 +48,17 @@ class Coded(nn.Module):
     """Any generator, with a code in its latent. The rest of the latent is noise, at half strength."""
 
     generator: nn.Module
-    size: int
+    family: GeneratorFamily
     num_classes: int
 
     @nn.compact
     def __call__(self, z: jax.Array, labels: jax.Array, codes: jax.Array | None = None) -> jax.Array:
         """In training, `codes` are the real images'. Otherwise they are drawn from z."""
         nn.share_scope(self, self.generator)
+        end, count = 1 + self.family.code_size, component_count(self.family, self.num_classes)
         if codes is None:
-            codes = CodePrior(self.size, self.num_classes, name="prior")(z[:, : 1 + self.size], labels)
-        return self.generator(jnp.concatenate([0 * z[:, :1], codes, z[:, 1 + self.size :] / 2], 1), labels)
+            codes = CodePrior(count, self.num_classes, name="prior")(z[:, :end], labels)
+        return self.generator(jnp.concatenate([0 * z[:, :1], codes, z[:, end:] / 2], 1), labels)
 
 
 def reseated(
@@ -68,7 +70,7 @@ def reseated(
     """
     shares, means, factors = (np.asarray(prior[name], np.float64) for name in ("shares", "means", "factors"))
     size, used = means.shape[1], np.flatnonzero(shares.any(0))
-    codes = np.asarray(CodePrior(size, len(shares)).apply({"frozen": prior}, z[:, : 1 + size], labels))
+    codes = np.asarray(CodePrior(len(means), len(shares)).apply({"frozen": prior}, z[:, : 1 + size], labels))
     inverses = np.linalg.inv(factors[used])
     squares = [np.square((codes - mean) @ inverse).sum(1) for mean, inverse in zip(means[used], inverses, strict=True)]
     costs = np.transpose(squares) / 2 + np.linalg.slogdet(factors[used])[1]
@@ -82,7 +84,7 @@ def reseated(
 
 def generator_of(family: GeneratorFamily, setup: Setup) -> nn.Module:
     module = family.module(setup)
-    return Coded(module, family.code_size, setup.num_classes) if family.code_size else module
+    return Coded(module, family, setup.num_classes) if family.code_size else module
 
 
 def principal_axes(summaries: np.ndarray, size: int) -> dict[str, np.ndarray]:
@@ -98,11 +100,14 @@ def principal_axes(summaries: np.ndarray, size: int) -> dict[str, np.ndarray]:
     return {"centre": centre, "axes": np.pad(axes, ((0, 0), (0, size - axes.shape[1]))).astype(np.float32)}
 
 
-def fitted_prior(codes: np.ndarray, labels: np.ndarray, num_classes: int) -> dict[str, np.ndarray]:
+def fitted_prior(
+    codes: np.ndarray, labels: np.ndarray, family: GeneratorFamily, num_classes: int
+) -> dict[str, np.ndarray]:
     """CodePrior's variables. A class has Gaussians of its own, or with too few images, takes the whole set's."""
     distinct = np.sort(np.unique(codes, axis=0, return_index=True)[1])  # Duplicates must not make up a group.
     codes, labels = codes[distinct], labels[distinct]
-    count, size, sizes = component_count(num_classes), codes.shape[1], np.bincount(labels, minlength=num_classes)
+    count, size = component_count(family, num_classes), codes.shape[1]
+    sizes = np.bincount(labels, minlength=num_classes)
     shares, groups = np.zeros((len(sizes), count), np.float32), [codes]
     spare = count - 1 - (sizes >= LEAST_MEMBERS).sum()
     for label, members in enumerate(sizes):
@@ -121,7 +126,7 @@ def fitted_prior(codes: np.ndarray, labels: np.ndarray, num_classes: int) -> dic
         own = np.cov(group.T, bias=True) if is_enough else overall
         means[index] = group.mean(0) * is_enough
         factors[index] = np.linalg.cholesky((1 - SHRINKAGE) * own + SHRINKAGE * overall).T
-    return {"shares": shares, "means": means, "factors": factors}
+    return {"shares": shares, "means": means, "factors": family.code_spread * factors}
 
 
 def _clusters(codes: np.ndarray, count: int) -> list[np.ndarray]:

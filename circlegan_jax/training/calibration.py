@@ -32,7 +32,9 @@ def calibrated(state: State, gan: GAN, dataset: Dataset, known: dict[str, Any]) 
     starts = range(0, len(rows), BATCH)
     batches = forecasting(map(batch, starts), "Measuring the data", len(starts))
     frozen, codes = settings.observing.calibrated(gan.setup, batches, known)
-    prior = fitted_prior(codes[: len(rows)], labels[rows], classes) if codes.shape[1] else {}
+    prior = (
+        fitted_prior(codes[: len(rows)], labels[rows], settings.generator.network, classes) if codes.shape[1] else {}
+    )
     if jax.process_count() > 1:  # Hosts may round differently.
         frozen, prior = multihost_utils.broadcast_one_to_all((frozen, prior))
     return dataclasses.replace(

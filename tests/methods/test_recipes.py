@@ -14,6 +14,7 @@ from circlegan_jax.layers import Backend
 from circlegan_jax.methods import Update, Verdict, ada
 from circlegan_jax.methods.r3gan import R3GANLoss
 from circlegan_jax.networks import codes, frozen_resnet, r3gan
+from circlegan_jax.networks.light import Light
 from circlegan_jax.support import mesh as meshes
 from circlegan_jax.training.overview import parameter_totals
 from circlegan_jax.training.state import Player
@@ -69,21 +70,31 @@ def test_drawn_codes_have_their_classs_moments_and_none_is_stored(seed):
     labels = np.repeat([0, 1, 2], [900, 100, 2])
     rows = random.normal(size=(1002, 4)) + 6 * np.eye(4)[labels] + 8 * (random.random((1002, 1)) < 0.3) * np.eye(4)[3]
     rows[0] = 40  # An outlier would be a cluster of its own.
-    prior = codes.fitted_prior(rows, labels, 3)
+    family = Light(code_groups=24 << 2 * seed)
+    prior, draws = codes.fitted_prior(rows, labels, family, 3), codes.CodePrior(family.code_groups, 3)
     assert np.linalg.norm(prior["means"][:, None] - rows, axis=2).min() > 0.02 and np.allclose(
         prior["shares"].sum(1), 1
     )
     z = random.normal(size=(20_000, 5)).astype(np.float32)
     for label, expected in enumerate((rows[:900], rows[900:1000], rows)):
-        drawn = np.asarray(codes.CodePrior(4, 3).apply({"frozen": prior}, z, np.full(len(z), label)))
+        drawn = np.asarray(draws.apply({"frozen": prior}, z, np.full(len(z), label)))
         np.testing.assert_allclose(drawn.mean(0), expected.mean(0), atol=0.15)
         np.testing.assert_allclose(drawn.std(0), expected.std(0), rtol=0.2)
     labels = np.arange(50) % 2
     moved = codes.reseated(prior, z[:50], labels, labels > 0)
-    np.testing.assert_allclose(
-        *(codes.CodePrior(4, 3).apply({"frozen": prior}, *x) for x in (moved, (z[:50], labels))), atol=1e-3
-    )
-    assert not codes.fitted_prior(rows[:1], labels[:1], 0)["means"].any()
+    np.testing.assert_allclose(*(draws.apply({"frozen": prior}, *x) for x in (moved, (z[:50], labels))), atol=1e-3)
+    assert not codes.fitted_prior(rows[:1], labels[:1], family, 0)["means"].any()
+
+
+def test_a_smaller_spread_narrows_each_mode_and_keeps_its_place_and_share():
+    random = np.random.default_rng(0)
+    rows, z = random.normal(size=(2000, 2)) + 20 * (np.arange(2000) < 500)[:, None], random.normal(size=(20_000, 3))
+    prior = codes.fitted_prior(rows, np.zeros(2000, int), Light(code_groups=3, code_spread=0.5), 0)
+    drawn = np.asarray(codes.CodePrior(3, 0).apply({"frozen": prior}, z, np.zeros(len(z), int)))
+    is_far = drawn.sum(1) > 20
+    assert is_far.mean() == pytest.approx(0.25, abs=0.02)
+    np.testing.assert_allclose([drawn[is_far].mean(0) - 20, drawn[~is_far].mean(0)], 0, atol=0.15)
+    assert (drawn[is_far] @ [1, -1]).std() == pytest.approx(0.5 * 2**0.5, rel=0.1)  # across the line between the modes
 
 
 @pytest.mark.slow
