@@ -19,6 +19,7 @@ from typing import Any
 import jax
 import numpy as np
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator, NullLocator
 
 import circlegan_jax
 from circlegan_jax.data import grids
@@ -52,13 +53,23 @@ class Judge:
     def real_features(self) -> np.ndarray:
         return self.features(self.reals.read(self.order[:COUNT])[0])
 
-    def score(self, images: np.ndarray) -> dict[str, float]:
+    def samples_of(self, model: circlegan_jax.Model) -> np.ndarray:
+        """With the labels of the reals that a picture sets beside them."""
+        labels = np.resize(self.reals.labels[self.order[::-1]], COUNT) if model.class_names else None
+        return model.sample(COUNT, labels)
+
+    def score(self, images: np.ndarray, picture: str) -> dict[str, float]:
+        """It also writes the first samples, as they came, to the right of real images."""
+        reals, gap = self.reals.read(np.resize(self.order[::-1], 36))[0], np.full_like(images[0], 255)
+        lines = [[*reals[at : at + 6], gap, *images[at : at + 6]] for at in range(0, 36, 6)]
+        grids.save_image(grids.table(lines), picture)
         fake = self.features(images[:COUNT])
         near = neighbours.neighbour_metrics(self.real_features, fake)
         distance = metrics.frechet_distance_of_rows(fake, self.real_features)
         return {
             "distance": round(distance),
             "coverage": round(near["coverage"], 3),
+            "recall": round(near["recall"], 3),
             "nearest": round(near["nearest"], 2),
         }
 
@@ -74,14 +85,10 @@ def entered(args: argparse.Namespace, judge: Judge, recipe: str, minutes: float,
     start = time.monotonic()
     subprocess.run([sys.executable, *command], check=True, env=os.environ | {"CIRCLEGAN_CACHE": f"{workdir}.cache"})
     seconds, model = time.monotonic() - start, circlegan_jax.load(workdir)
-    rows = np.resize(judge.order[::-1], COUNT)
-    samples = model.sample(COUNT, judge.reals.labels[rows] if model.class_names else None)
-    reals, gap = judge.reals.read(rows[:36])[0], np.full_like(samples[0], 255)
-    lines = [[*reals[at : at + 6], gap, *samples[at : at + 6]] for at in range(0, 36, 6)]
-    grids.save_image(grids.table(lines), f"{workdir}.png")
     on_cpu = jax.default_backend() == "cpu"
     cost = {"seconds": round(seconds), "charged": round(seconds * (len(os.sched_getaffinity(0)) if on_cpu else 1))}
-    return {"name": recipe, "minutes": minutes, "seed": seed, "steps": model.step, **cost, **judge.score(samples)}
+    scores = judge.score(judge.samples_of(model), f"{workdir}.png")
+    return {"name": recipe, "minutes": minutes, "seed": seed, "steps": model.step, **cost, **scores}
 
 
 def plot(results: list[dict[str, Any]], path: pathlib.Path) -> None:
@@ -98,7 +105,10 @@ def plot(results: list[dict[str, Any]], path: pathlib.Path) -> None:
             axes.plot(
                 [one["charged"] for one in own], [one[score] for one in own], "o", color=f"C{index}", ms=4, label=name
             )
-        axes.set(title=title, xlabel="CPU-seconds" if jax.default_backend() == "cpu" else "seconds", xlim=0)
+        axes.set(title=title, xlabel="CPU-seconds" if jax.default_backend() == "cpu" else "seconds", xscale="log")
+        axes.xaxis.set(
+            major_locator=LogLocator(subs=(1, 2, 5)), major_formatter="{x:,.0f}", minor_locator=NullLocator()
+        )
         axes.grid(alpha=0.25)
     figure.legend(*axes.get_legend_handles_labels(), loc="outside right upper")
     figure.savefig(path, dpi=100)
@@ -128,8 +138,10 @@ def main() -> None:
         plot(results, args.out / "race.png")
 
     for name, seconds, samples in args.rival:
-        cost = {"minutes": float(seconds) / 60, "charged": int(seconds)}
-        record({"name": name, **cost, **judge.score(np.load(samples)["images"])})
+        entrant = {"name": name, "minutes": float(seconds) / 60, "samples": pathlib.Path(samples).stem}
+        if not any(entrant.items() <= result.items() for result in results):
+            scores = judge.score(np.load(samples)["images"], f"{args.out / str(entrant['samples'])}.png")
+            record({**entrant, "charged": int(seconds), **scores})
     for entry in (
         (recipe, minutes, seed) for recipe in args.recipes for minutes in args.minutes for seed in range(args.seeds)
     ):
