@@ -120,6 +120,11 @@ class Settings:
     def setup(self) -> Setup:
         return dataclasses.replace(self.data.setup, scale=self.scale, code_size=self.generator.network.code_size)
 
+    @property
+    def is_unsized(self) -> bool:
+        """Whether G's widths are left for a budget, a source or the data to decide."""
+        return not getattr(self.generator.network, "widths", True)
+
     def discriminator_module(self, setup: Setup) -> Discriminator:
         d = self.discriminator
         style = d.network.head_style(setup.backend)

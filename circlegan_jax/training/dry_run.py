@@ -105,7 +105,7 @@ def dry_run(
             settings = dataclasses.replace(settings, data=dataclasses.replace(data, num_classes=classes))
     if devices and settings.minutes == "auto":
         settings = dataclasses.replace(settings, minutes=USUAL_MINUTES[devices.platform])
-    if (budget := Budget.of(settings, None, 0, 0)) and not getattr(settings.generator.network, "widths", True):
+    if (budget := Budget.of(settings, None, 0, 0)) and settings.is_unsized:
         settings = budget.sized(settings, sys.maxsize, devices.count if devices else jax.device_count(), bool(devices))
     gan, mesh = prepared_for(settings, devices)
     state, data = abstract_state(gan, mesh), gan.settings.data

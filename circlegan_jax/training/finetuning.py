@@ -28,7 +28,7 @@ def inherit_networks(settings: Settings, source: dict[str, Any]) -> Settings:
                 for name, value in design.items()
                 if name == "widths" or f"{player.section}.{name}" not in told
             }
-    if not getattr(settings.generator.network, "widths", True):  # The design includes the images that it draws.
+    if settings.is_unsized:  # The design includes the images that it draws.
         values["data"] |= {
             name: source["data"][name] for name in ("image_size", "channels") if f"data.{name}" not in told
         }

@@ -103,23 +103,24 @@ class GAN:
         self, d: Variables, inputs: Inputs, fake: jax.Array, for_g: bool = False
     ) -> tuple[Verdict | None, Verdict, Variables]:
         """D's verdicts on the reals and the fakes, from one pass, and the collections that the pass wrote."""
-        if self.discriminator().observer and inputs.real is not None and inputs.real_labels is not None:
-            real_view, fake_view = (
-                self._observe(d, self._augmented(d, x, inputs.key), inputs.key) for x in (inputs.real, fake)
-            )
-            views = [view.replace(codes=None) for view in (real_view, fake_view)]
-            codes = self._observe(d, inputs.real, inputs.key).codes
-            seen = jax.tree.map(interleave, *views).replace(codes=codes if codes is None else codes.repeat(2, 0))
-            labels = interleave(inputs.real_labels, inputs.fake_labels)
-            verdict, written = self._apply(d, seen, labels, inputs.key, "__call__", paired=True)
-            on_both = [dataclasses.replace(one, view=view) for one, view in zip(separate(verdict), views, strict=True)]
-            return on_both[0], on_both[1], written
-        images, labels, paired = fake, inputs.fake_labels, False
-        if inputs.real is not None and inputs.real_labels is not None:
-            images, labels, paired = interleave(inputs.real, fake), interleave(inputs.real_labels, labels), True
-        images = self._augmented(d, images, inputs.key)
-        verdict, written = self._apply(d, images, labels, inputs.key, paired=paired, fakes_only=for_g)
-        on_real, on_fake = separate(verdict) if paired else (None, verdict)
+        if inputs.real is None or inputs.real_labels is None:
+            seen = self._augmented(d, fake, inputs.key)
+            return None, *self._apply(d, seen, inputs.fake_labels, inputs.key, fakes_only=for_g)
+        labels = interleave(inputs.real_labels, inputs.fake_labels)
+        if not self.discriminator().observer:
+            seen = self._augmented(d, interleave(inputs.real, fake), inputs.key)
+            verdict, written = self._apply(d, seen, labels, inputs.key, paired=True, fakes_only=for_g)
+            return *separate(verdict), written
+        codes = self._observe(d, inputs.real, inputs.key).codes  # Those that G was given, whatever D is now shown.
+        views = [
+            self._observe(d, self._augmented(d, images, inputs.key), inputs.key).replace(codes=codes)
+            for images in (inputs.real, fake)
+        ]
+        seen = jax.tree.map(interleave, *views)
+        verdict, written = self._apply(d, seen, labels, inputs.key, "__call__", paired=True)
+        on_real, on_fake = (
+            dataclasses.replace(one, view=view) for one, view in zip(separate(verdict), views, strict=True)
+        )
         return on_real, on_fake, written
 
     def discriminator_objective(self, d: Variables, g: Variables, inputs: Inputs) -> tuple[jax.Array, Outcome]:

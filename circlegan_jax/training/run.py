@@ -60,7 +60,7 @@ class Run:
             settings = resuming.with_picks_of(stored, settings)
         if not budget:
             settings = dataclasses.replace(settings, minutes=stored["minutes"] if stored else 0.0)
-        is_open = not getattr(settings.generator.network, "widths", True)
+        is_unsized = settings.is_unsized
         if resumed:
             settings, kept = resuming.with_stored_defaults(settings, resumed.meta["config"])
             if kept:
@@ -88,7 +88,7 @@ class Run:
         places = {"source": absolute_source(data.source), "data_dir": absolute_source(data.data_dir)}
         located = dataclasses.replace(data, **places, labels=data.reading.labels)  # type: ignore[arg-type]
         if budget:
-            settings = budget.sized(settings, len(dataset), mesh.size) if is_open and not earlier else settings
+            settings = budget.sized(settings, len(dataset), mesh.size) if is_unsized and not earlier else settings
             settings = dataclasses.replace(settings, minutes=budget.minutes, steps=OPEN_ENDED)
         settings = dataclasses.replace(settings, data=located).fitted(len(dataset.class_names))
         check_batch(settings, mesh.size)
