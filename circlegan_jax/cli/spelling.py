@@ -17,7 +17,7 @@ _SECTIONS = {
     "evaluation.": "every metrics extractor extractor_weights num_samples weights class_shares "
     "num_reference classifier_schedule classifier_steps classifier_depth",
     "generator.": f"{_PLAYER} decay_share latent_size conditioning embedding_size hierarchical batch_multiple "
-    "code_size code_groups code_spread group_size average_decay orthogonal_penalty",
+    "code_size code_groups code_spread code_noise group_size average_decay orthogonal_penalty",
     "discriminator.": f"{_PLAYER} decay_share norm joint_batch dropout leak pooling flat_blocks hidden_width "
     "identity_skip updates classifier gradient_penalty frozen_blocks pretrained jitter group_size",
     "head.": "name score tau without projection bias dimensions moments",

@@ -17,6 +17,7 @@ from circlegan_jax.networks.base import GeneratorFamily, Setup
 
 LEAST_MEMBERS, USUAL_MEMBERS = 8, 12  # images behind one Gaussian
 IMAGES_PER_AXIS = 16
+FEW_IMAGES, MANY_IMAGES = 500, 3000  # The noise on codes fades out between these.
 SHRINKAGE = 0.02  # of a Gaussian's covariance towards the whole set's, so that it reaches every direction
 
 
@@ -56,8 +57,11 @@ class Coded(nn.Module):
         """In training, `codes` are the real images'. Otherwise they are drawn from z."""
         nn.share_scope(self, self.generator)
         end, count = 1 + self.family.code_size, component_count(self.family, self.num_classes)
+        noise = self.variable("frozen", "code_noise", jnp.zeros, end - 1).value if self.family.code_noise else 0
         if codes is None:
             codes = CodePrior(count, self.num_classes, name="prior")(z[:, :end], labels)
+        else:
+            codes += noise * z[:, 1:end]
         return self.generator(jnp.concatenate([0 * z[:, :1], codes, z[:, end:] / 2], 1), labels)
 
 
@@ -98,6 +102,14 @@ def principal_axes(summaries: np.ndarray, size: int) -> dict[str, np.ndarray]:
     axes = axes * np.maximum(variances, 1e-4 * variances[0] + 1e-12) ** -0.25
     axes /= np.sqrt(np.square(centred @ axes).mean()) + 1e-6
     return {"centre": centre, "axes": np.pad(axes, ((0, 0), (0, size - axes.shape[1]))).astype(np.float32)}
+
+
+def fitted_noise(codes: np.ndarray, family: GeneratorFamily) -> np.ndarray:
+    """Each axis's deviation. Without it, G learns a few images by heart, and draws ghostly blends between them.
+
+    On many images it would only cost variety.
+    """
+    return np.interp(len(codes), (FEW_IMAGES, MANY_IMAGES), (family.code_noise, 0)) * codes.std(0)
 
 
 def fitted_prior(

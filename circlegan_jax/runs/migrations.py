@@ -21,7 +21,7 @@ def _from_version_1(meta: Meta) -> Meta:
         "data": data | {"split": meta["data"]["split"] or "train", "rules": 1} | NO_CHOICE_OF_LABELS,
         "discriminator": {name: value for name, value in d.items() if name not in foreign},
         "evaluation": config["evaluation"] | (AS_PUBLISHED if from_a_paper else AS_FITTED) | {"num_reference": 0},
-        "generator": config["generator"] | {"code_size": 0, "code_groups": 64, "code_spread": 1.0},
+        "generator": config["generator"] | {"code_size": 0, "code_groups": 64, "code_spread": 1.0, "code_noise": 0.0},
         **{"minutes": 0.0, "scale": 1.0, "fake_labels": "uniform", "simultaneous": False},
         "regularisers": {},
         "schedules": {},

@@ -2,6 +2,7 @@
 
 import dataclasses
 
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -95,6 +96,21 @@ def test_a_smaller_spread_narrows_each_mode_and_keeps_its_place_and_share():
     assert is_far.mean() == pytest.approx(0.25, abs=0.02)
     np.testing.assert_allclose([drawn[is_far].mean(0) - 20, drawn[~is_far].mean(0)], 0, atol=0.15)
     assert (drawn[is_far] @ [1, -1]).std() == pytest.approx(0.5 * 2**0.5, rel=0.1)  # across the line between the modes
+
+
+@pytest.mark.parametrize(("images", "share"), [(100, 0.6), (1750, 0.3), (3000, 0)])
+def test_g_sees_noise_on_the_codes_of_few_images_and_none_on_drawn_codes(images, share):
+    class Echo(nn.Module):
+        def __call__(self, z, labels):
+            return z[:, 1:3]
+
+    family, z = Light(code_size=2, code_noise=0.6), np.random.default_rng(0).normal(size=(4000, 5))
+    module, rows, labels = codes.Coded(Echo(), family, 0), np.resize([[1.0, 3], [-1, -3]], (images, 2)), np.zeros(4000)
+    variables = module.init(jax.random.key(0), z, labels)
+    variables["frozen"]["code_noise"] = codes.fitted_noise(rows, family)
+    seen = module.apply(variables, z, labels, jnp.ones((4000, 2)))
+    np.testing.assert_allclose([seen.mean(0), seen.std(0)], [[1, 1], [share, 3 * share]], atol=0.08)
+    np.testing.assert_allclose(module.apply(variables, z, labels), z[:, 1:3], atol=1e-6)
 
 
 @pytest.mark.slow
