@@ -23,6 +23,7 @@ SCALES = (0.5, 0.75, 1, 1.5, 2, 3, 4)
 # Scale 1 was tuned on this much work for each pixel of an image: five minutes at 300 GFLOP/s, at 64 px.
 TUNED_WORK = 300 * 300e9 / 64**2
 H100_RATE = 600e12  # assumed
+USUAL_DELAY = 1.08  # a whole run's mean step, with its logs, saves and slow spells, over a quick step
 
 
 @dataclasses.dataclass(frozen=True)
@@ -62,7 +63,7 @@ class Budget:
     def steps_left(self, dispatch: Callable[[], None], size: int, reserve: float) -> int:
         """Times `dispatch`, which runs `size` steps on a copy of the state. `reserve` is the seconds for saving."""
         times: list[float] = []
-        while len(times) < 2 or agreed(sum(times[1:])) < min(self.seconds / 80, 20):  # The first is slower.
+        while len(times) < 2 or agreed(sum(times[1:])) < min(self.seconds / 40, 20):  # The first is slower.
             start = time.monotonic()
             dispatch()
             times.append(time.monotonic() - start)
@@ -72,7 +73,8 @@ class Budget:
                 "Reading the data and compiling took most of the budget, which leaves little to train in. "
                 "Both are now cached: to go on afterwards, run the same command with a larger --config.minutes."
             )
-        steps = agreed(max(left / float(np.mean(times[1:])) * size, 1))
+        quick = float(np.quantile(times[1:], 0.2))  # One slow spell in these few seconds would sway a mean.
+        steps = agreed(max(left / (USUAL_DELAY * quick) * size, 1))
         return int(round(steps, 1 - int(math.log10(steps))))  # in round numbers
 
 

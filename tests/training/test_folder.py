@@ -49,11 +49,16 @@ def test_a_budget_that_cannot_be_meant_is_refused(fields, message):
         Budget.of(load_settings("folder", fields), {"minutes": 5, "steps": 100}, 60, 0)
 
 
-def test_the_steps_fill_the_time_that_is_left(monkeypatch):
+@pytest.mark.parametrize("slow_until", [0, 45])
+def test_the_steps_fill_the_time_that_is_left_despite_a_slow_spell(monkeypatch, slow_until):
     clock = [40.0]
     monkeypatch.setattr(budget.time, "monotonic", lambda: clock[0])
-    steps = Budget(5, 300, 0).steps_left(lambda: clock.append(clock.pop() + 0.5), 10, reserve=6)
-    assert clock[0] + 0.05 * steps + 6 == pytest.approx(300, abs=3) and clock[0] < 46
+
+    def dispatch():
+        clock[0] += 0.8 if clock[0] < slow_until else 0.5
+
+    steps = Budget(5, 300, 0).steps_left(dispatch, 10, reserve=6)
+    assert clock[0] + 0.054 * steps + 6 == pytest.approx(300, abs=3) and clock[0] < 49
 
 
 def test_networks_grow_with_the_work_and_not_past_the_data():
