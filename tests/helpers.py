@@ -130,7 +130,8 @@ def flip_a_bit(path, at=0.5):
 def untrained(name, **overrides):
     """The generator of a quickstart or of a `folder` recipe with random weights, ready to sample."""
     gan = make_gan(load_config(name if "folder" in name else f"quickstart:{name}", overrides), 10)
-    g = random_like(jax.eval_shape(gan.init, jax.random.key(0))[0], scale=0.15 if "r3gan" in name else 0.3)
+    scale = 0.15 if "folder" in name else 0.3  # These have no tanh, and larger weights would clip every pixel.
+    g = random_like(jax.eval_shape(gan.init, jax.random.key(0))[0], scale=scale)
     if prior := g.get("frozen", {}).get("prior"):
         prior["shares"] = np.float32(np.random.default_rng(0).dirichlet(np.ones(len(prior["means"])), 10))
     design, buffers = Design.of(gan.settings.to_dict()), Player.create(g).buffers
