@@ -35,7 +35,7 @@ from circlegan_jax.training.budget import matrix_rate
 from circlegan_jax.training.gan import GAN
 from circlegan_jax.training.overview import iteration_flops
 
-TORCH_SIDES = ("eager", "compile", "eager_malloc")
+TORCH_SIDES = ("eager", "compile", "graphs", "eager_malloc")
 GPU_ONLY = ["imagenet128", "imagenet128_attention", "sagan_imagenet128"]
 
 
@@ -173,7 +173,7 @@ def main(arguments: list[str] | None = None) -> None:
     runtime.tune_process()
     backend = Backend.detect()
     gpu, rate = backend.platform == "gpu", matrix_rate(backend)
-    sides = (args.sides or ("eager,compile" if gpu else "eager,eager_malloc")).split(",") if args.torch_python else []
+    sides = (args.sides or ("eager,compile,graphs" if gpu else "eager,eager_malloc")).split(",") if args.torch_python else []
     pythons = {"jax": sys.executable} | dict.fromkeys(sides, args.torch_python)
     for path in args.configs or ["quickstart:circlegan", "cifar10", *(GPU_ONLY if gpu else [])]:
         settings, name = load_settings(path, args.set), pathlib.PurePath(path).name.removesuffix(".py")

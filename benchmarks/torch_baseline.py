@@ -192,7 +192,8 @@ class Discriminator(nn.Module):
 
 
 class Trainer:
-    def __init__(self, config: dict[str, Any], device: str, compiled: bool = False) -> None:
+    def __init__(self, config: dict[str, Any], device: str, mode: str | None = None) -> None:
+        """`mode` is torch.compile's, or None to run eagerly."""
         self.config, self.device, self.steps_done = config, device, 0
         networks: tuple[Any, Any] = Generator(config["generator"], config["data"]), Discriminator(config)
         self.g, self.d = (network.to(device, memory_format=torch.channels_last) for network in networks)
@@ -202,7 +203,7 @@ class Trainer:
             for network, spec in zip(networks, self.specs, strict=True)
         ]
         self.average = [param.detach().clone() for param in self.g.parameters()]
-        self.objective: Any = torch.compile(self.losses) if compiled else self.losses
+        self.objective: Any = torch.compile(self.losses, mode=mode) if mode else self.losses
 
     def losses(self, real: Tensor, real_labels: Tensor, z: Tensor, labels: Tensor, for_d: bool) -> tuple[Tensor, Any]:
         with torch.autocast(self.device, torch.bfloat16, enabled=self.device == "cuda"):
@@ -218,6 +219,7 @@ class Trainer:
         left = min((steps - self.steps_done) / (spec["decay_share"] * steps), 1) if spec["decay_share"] else 1
         optimizer.param_groups[0]["lr"] = spec["learning_rate"] * left
         optimizer.zero_grad()
+        torch.compiler.cudagraph_mark_step_begin()
         self.d.requires_grad_(for_d)
         loss, side_loss = self.objective(*inputs, for_d)
         (loss + side_loss).backward()

@@ -58,13 +58,13 @@ def jax_side(config: dict[str, Any]) -> Side:
     return Side(f"jax {jax.__version__}", run, lambda: (jax.devices()[0].memory_stats() or {}).get("peak_bytes_in_use"))
 
 
-def torch_side(config: dict[str, Any], gpu: bool, compiled: bool) -> Side:
+def torch_side(config: dict[str, Any], gpu: bool, side: str) -> Side:
     import torch
 
     from benchmarks.torch_baseline import Trainer
 
     torch.backends.cudnn.benchmark = True
-    trainer = Trainer(config, "cuda" if gpu else "cpu", compiled)
+    trainer = Trainer(config, "cuda" if gpu else "cpu", {"compile": "default", "graphs": "reduce-overhead"}.get(side))
     images, labels = (torch.from_numpy(x).to(trainer.device) for x in random_batches(config, 2))
 
     def run(count: int) -> int:
@@ -90,7 +90,7 @@ def main() -> None:
     side = (
         jax_side(job["config"])
         if job["side"] == "jax"
-        else torch_side(job["config"], job["gpu"], job["side"] == "compile")
+        else torch_side(job["config"], job["gpu"], job["side"])
     )
     side.run(1)
     reply(version=side.version, first_step_seconds=time.perf_counter() - start)

@@ -47,11 +47,11 @@ def paper_config(data: str) -> ConfigDict:
 
 
 def with_feature_critics(config: ConfigDict) -> ConfigDict:
-    """`config`, with the recipe of `folder`: a light G that draws for codes, against critics on frozen features."""
+    """`config`, with the recipe of `folder`: FastGAN's G, which draws for codes, against critics on frozen features."""
     adam = {"beta1": 0.5, "beta2": 0.99, "decay_share": 0.5}
     config.update(batch_size=16, fake_labels="real", simultaneous=True)
-    config.generator = {"architecture": "light", "latent_size": 160, "code_size": 128, "learning_rate": 3e-3, **adam}
-    config.generator.update(code_groups=256, code_spread=0.8, code_noise=0.7)
+    config.generator = {"architecture": "fastgan", "latent_size": 160, "learning_rate": 3e-3, **adam}
+    config.generator.update(code_size=128, code_groups=256, code_spread=0.8, code_noise=0.7)
     config.discriminator = {"architecture": "features", "classifier": False, "learning_rate": 2e-3, **adam}
     config.regularisers = {"pull": {}}
     return overridden(config, {})

@@ -93,7 +93,9 @@ def recipe_of(name: str, stored: dict[str, Any]) -> str:
         return name
     if (own := stored.get("origin", {}).get("config", "")).startswith("folder:"):
         return own
-    return {"features": name, "r3gan": "folder:r3gan"}.get(stored["discriminator"]["architecture"], "folder:circlegan")
+    if stored["discriminator"]["architecture"] == "features":
+        return "folder:light" if stored["generator"]["architecture"] == "light" else name
+    return "folder:r3gan" if stored["discriminator"]["architecture"] == "r3gan" else "folder:circlegan"
 
 
 def config_to_resume(config: str, workdir: str, overrides: dict[str, str]) -> str:

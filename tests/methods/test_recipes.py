@@ -147,7 +147,7 @@ def test_fastgan_has_its_published_size():
         "generator.latent_size": 256,
         "generator.widths": (1024, 512, 256, 128, 128, 64, 32),
     }
-    assert parameter_totals(make_gan(load_config("folder:fastgan", fields)), MESH)["G"] == 24_037_603
+    assert parameter_totals(make_gan(load_config("folder", fields)), MESH)["G"] == 24_037_603
 
 
 def test_r3gans_resampling_is_its_filter_and_that_filters_transpose():

@@ -29,7 +29,7 @@ FAMILIES = {
     "sagan_deconv": {},
     "amgan": {},
     "folder": {"data.image_size": 32},
-    "folder:fastgan": {"scale": 0.25},
+    "folder:light": {"scale": 0.25},
     "folder:r3gan": {"data.image_size": 16},
     "spheregan": {"generator.architecture": "spheregan"},
     "circlegan": {"data.image_size": "48x32", "data.channels": 4},
