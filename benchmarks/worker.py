@@ -87,11 +87,7 @@ def main() -> None:
         return (time.perf_counter() - start) / done
 
     job, start = json.loads(input()), time.perf_counter()
-    side = (
-        jax_side(job["config"])
-        if job["side"] == "jax"
-        else torch_side(job["config"], job["gpu"], job["side"])
-    )
+    side = jax_side(job["config"]) if job["side"] == "jax" else torch_side(job["config"], job["gpu"], job["side"])
     side.run(1)
     reply(version=side.version, first_step_seconds=time.perf_counter() - start)
     for line in sys.stdin:

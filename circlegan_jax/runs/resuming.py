@@ -33,6 +33,7 @@ HARMLESS = (
     "*.pretrained",
     "evaluation.*",
 )
+INTERVALS = ("sample_every", "checkpoint_every")  # A budget widens these.
 FITTED = ("*.widths", "data.num_classes", "minutes", "evaluation.*")  # A run fills these in.
 # These change the training, but not the shape of the state.
 BRANCHABLE = (
@@ -83,7 +84,7 @@ def is_timed(asked: Settings) -> bool:
 def with_picks_of(stored: dict[str, Any], asked: Settings) -> Settings:
     """`asked`, with a run's own values of the fields that a budget picks, unless the user has set them."""
     told = told_fields(asked)
-    fields = [field for field in ("scale", "batch_size") if field not in told] + ["steps"] * is_timed(asked)
+    fields = [field for field in ("scale", "batch_size", *INTERVALS) if field not in told] + ["steps"] * is_timed(asked)
     return dataclasses.replace(asked, **{field: stored[field] for field in fields})
 
 

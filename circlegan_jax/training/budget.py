@@ -13,16 +13,18 @@ import numpy as np
 
 from circlegan_jax.config.settings import Settings
 from circlegan_jax.layers.backend import Backend
-from circlegan_jax.runs.resuming import is_timed, told_fields
+from circlegan_jax.runs.resuming import INTERVALS, is_timed, told_fields
 from circlegan_jax.support.console import say
 from circlegan_jax.support.errors import UserError
 from circlegan_jax.support.mesh import agreed
+from circlegan_jax.training.pacing import in_round_numbers
 
 USUAL_MINUTES = {"cpu": 10.0, "gpu": 30.0, "tpu": 30.0}
 SCALES = (0.5, 0.75, 1, 1.5, 2, 3, 4)
 # Scale 1 was tuned on this much work for each pixel of an image: five minutes at 300 GFLOP/s, at 64 px.
 TUNED_WORK = 300 * 300e9 / 64**2
 H100_RATE = 600e12  # assumed
+SECONDS_APART = 20  # the least between sample grids
 USUAL_DELAY = 1.08  # a whole run's mean step, with its logs, saves and slow spells, over a quick step
 
 
@@ -74,8 +76,14 @@ class Budget:
                 "Both are now cached: to go on afterwards, run the same command with a larger --config.minutes."
             )
         quick = float(np.quantile(times[1:], 0.2))  # One slow spell in these few seconds would sway a mean.
-        steps = agreed(max(left / (USUAL_DELAY * quick) * size, 1))
-        return int(round(steps, 1 - int(math.log10(steps))))  # in round numbers
+        return in_round_numbers(agreed(max(left / (USUAL_DELAY * quick) * size, 1)))
+
+    def spaced(self, settings: Settings, steps: int) -> dict[str, int]:
+        """The intervals for so many more steps. On a fast device, grids and saves would take much of the time."""
+        wanted = {name: getattr(settings, name) for name in INTERVALS if name not in told_fields(settings)}
+        apart = self.seconds * settings.sample_every / steps
+        factor = next((factor for factor in (1, 2, 5, 10, 20, 50) if factor * apart >= SECONDS_APART), 100)
+        return {name: factor * every for name, every in wanted.items()}
 
 
 def size_for(work: float, pixels: int, images: int, on_cpu: bool) -> tuple[float, int]:

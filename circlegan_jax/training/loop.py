@@ -18,8 +18,9 @@ from circlegan_jax.support.console import Forecast, program, progress, say
 from circlegan_jax.support.errors import Stopped, naming_memory_limits
 from circlegan_jax.training import feeding
 from circlegan_jax.training.callbacks import Callback, Progress
+from circlegan_jax.training.pacing import Pace
 from circlegan_jax.training.recorder import Recorder
-from circlegan_jax.training.run import Run
+from circlegan_jax.training.run import OPEN_ENDED, Run
 from circlegan_jax.training.scorer import Scorer
 from circlegan_jax.training.signals import StopRequests
 from circlegan_jax.training.starting import Compiled, start
@@ -54,9 +55,8 @@ def train(config: ConfigDict, workdir: files.PathLike, callbacks: Sequence[Callb
             length = "minutes" if run.settings.minutes else "steps"
             say(f"The run in {folder} has finished, at step {run.first_step:,}. To go on, raise --config.{length}.")
             return load(workdir)
-        run, compiled, state = start(run)
-        scorer.run = run
-        step, stop_signal = _train(run, scorer, compiled, state, callbacks)
+        run, compiled, state, pace = start(run)
+        run, step, stop_signal = _train(run, scorer, compiled, state, pace, callbacks)
     flag = shlex.quote(f"--workdir={workdir}")
     if step < run.settings.steps or scorer.is_due(step):
         say(f"Stopped, and saved step {step:,} in {folder}. Run the same command to resume.")
@@ -67,9 +67,10 @@ def train(config: ConfigDict, workdir: files.PathLike, callbacks: Sequence[Callb
 
 
 def _train(
-    run: Run, scorer: Scorer, compiled: Compiled, state: State, callbacks: Sequence[Callback]
-) -> tuple[int, int]:
-    """The step that it reached, and the signal that stopped it there, if any."""
+    run: Run, scorer: Scorer, compiled: Compiled, state: State, pace: Pace | None, callbacks: Sequence[Callback]
+) -> tuple[Run, int, int]:
+    """The run at its last length, the step that it reached, and the signal that stopped it there, if any."""
+    scorer.run, fed = run, run.changed(steps=OPEN_ENDED) if pace else run
     settings, first, train_step, size = run.settings, run.first_step, compiled.step, compiled.size
     tally = Tally.empty(train_step.metric_shapes, run.resumed.meta["tally"] if run.resumed else None)
     tally, controls = meshes.place((tally, Controls.of(settings)), meshes.replicated(run.mesh))
@@ -95,7 +96,7 @@ def _train(
     with (
         StopRequests() as stops,
         contextlib.closing(Recorder(run, train_step.unpack, report)) as recorder,
-        contextlib.closing(feeding.device_batches(run.gan, run.mesh, run.dataset, first, size)) as stream,
+        contextlib.closing(feeding.device_batches(fed.gan, run.mesh, run.dataset, first, size)) as stream,
         progress(None, "Training", initial=first, total=settings.steps, unit="step") as bar,
     ):
         say(f"Some of the real images, as the networks see them, are in {run.workdir.reals}")
@@ -106,7 +107,11 @@ def _train(
             if len(queued) > most_queued:
                 jax.block_until_ready(queued.popleft())  # Later ones are queued, so the device never waits for this.
             step, stopping = span.stop, stops.due()
-            tally = recorder.after_step(step, state, tally, stopping)
+            if length := pace and pace.revised(run.settings, step):
+                run = scorer.run = run.changed(steps=length)
+                controls, bar.total = meshes.place(Controls.of(run.settings), meshes.replicated(run.mesh)), length
+                recorder.follow(run)
+            tally = recorder.after_step(step, state, tally, stopping or bool(length))  # A resume must know the length.
             if recorder.logged_step == step:
                 bar.set_postfix(
                     {name: f"{recorder.latest_row[name]:.3f}" for name in ("loss_d", "loss_g")}, refresh=False
@@ -116,7 +121,9 @@ def _train(
             if stopping:
                 break
             score_if_due(step)
+            if step == run.settings.steps:
+                break
     if failures:
         say(f"A callback failed, so the run has stopped, with step {step:,} saved.")
         raise failures[0]
-    return step, stops.received
+    return run, step, stops.received

@@ -50,14 +50,20 @@ class Recorder:
     def close(self) -> None:
         self.resources.close()
 
-    def after_step(self, step: int, state: State, tally: Tally, stopping: bool) -> Tally:
+    def follow(self, run: Run) -> None:
+        """The same run, with another length."""
+        self.run, self.settings, self.config = run, run.settings, run.settings.to_dict()
+        if self.logs:
+            run.workdir.describe(self.config, resuming.identity(run.dataset))
+
+    def after_step(self, step: int, state: State, tally: Tally, must_save: bool) -> Tally:
         """Does what is due, and returns the tally to go on with. On most steps it touches no device."""
         settings = self.settings
 
         scoring = settings.is_due(settings.evaluation.every, step)
         drawing = settings.is_due(settings.sample_every, step)
         logging = settings.is_due(settings.log_every, step) or scoring
-        saving = settings.is_due(settings.checkpoint_every, step) or scoring or stopping
+        saving = settings.is_due(settings.checkpoint_every, step) or scoring or must_save
         saving = saving or (logging and self._save_is_overdue())
         if not (logging or drawing or saving):
             return tally

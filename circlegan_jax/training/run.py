@@ -1,6 +1,7 @@
 """Sets a run up in its workdir: its data, its networks, and the state that it starts from."""
 
 import dataclasses
+from typing import Any
 
 import jax
 
@@ -43,7 +44,7 @@ class Run:
     resumed: Checkpoint | None  # this workdir's latest
     parent: Checkpoint | None  # another run's, which this one branches from
     pretrained: Model | None  # what it is fine-tuned from, until it has a checkpoint
-    budget: Budget | None = None  # until `steps` has been fitted to it
+    budget: Budget | None = None
 
     @classmethod
     def open(cls, settings: Settings, workdir: Workdir, began: float = 0) -> "Run":
@@ -128,10 +129,10 @@ class Run:
             state = calibrated(state, self.gan, self.dataset, d.get("frozen", {}).get("observer", {}))
         return state
 
-    def lasting(self, steps: int) -> "Run":
-        """With its length settled."""
-        gan = dataclasses.replace(self.gan, settings=dataclasses.replace(self.settings, steps=steps))
-        return dataclasses.replace(self, gan=gan, budget=None)
+    def changed(self, **fields: Any) -> "Run":
+        """With other values of settings that its compiled step does not depend on."""
+        gan = dataclasses.replace(self.gan, settings=dataclasses.replace(self.settings, **fields))
+        return dataclasses.replace(self, gan=gan)
 
     def new_schedule(self) -> str:
         """In words, if it goes on from a run of another length."""

@@ -14,6 +14,7 @@ from circlegan_jax.support import mesh as meshes
 from circlegan_jax.support.console import say
 from circlegan_jax.training import feeding, overview
 from circlegan_jax.training.budget import Budget
+from circlegan_jax.training.pacing import Pace
 from circlegan_jax.training.run import Run
 from circlegan_jax.training.state import State
 from circlegan_jax.training.step import Controls, TrainStep
@@ -29,8 +30,8 @@ class Compiled:
     for_steps: Callable[[int], jax.stages.Compiled]
 
 
-def start(run: Run) -> tuple[Run, Compiled, State]:
-    """The run with its length settled, and its packed state. Until this is done, a signal has nothing to save."""
+def start(run: Run) -> tuple[Run, Compiled, State, Pace | None]:
+    """The run with its length, and its packed state. Until this is done, a signal has nothing to save."""
     say(overview.summary(run.gan, run.mesh))
     if run.budget:
         hint = " --config.minutes sets another." if "minutes" not in run.settings.origin.overrides else ""
@@ -42,15 +43,16 @@ def start(run: Run) -> tuple[Run, Compiled, State]:
     state, compiled = step.pack(state), Compiled(step, size, functools.cache(step.compile))
     for span in itertools.islice(feeding.spans(run.first_step, run.settings.steps, size), 1):
         compiled.for_steps(len(span))
-    if run.budget:
+    pace = None
+    if budget := run.budget:
         reserve = 2 + SAVING_SHARE * (time.monotonic() - began)
-        steps = run.first_step + _steps_within(run.budget, reserve, run, compiled, state)
-        run = run.lasting(-(-steps // size) * size)
-        settings = run.settings
-        say(f"It will end at step {settings.steps:,}, at batch {settings.batch_size} and scale {settings.scale:g}.")
+        steps = _steps_within(budget, reserve, run, compiled, state)
+        run = run.changed(steps=-(-(run.first_step + steps) // size) * size, **budget.spaced(run.settings, steps))
+        settings, pace = run.settings, Pace(budget.began + budget.seconds, reserve, size)
+        say(f"It will end near step {settings.steps:,}, at batch {settings.batch_size} and scale {settings.scale:g}.")
     if news := run.new_schedule():
         say(news)
-    return run, compiled, state
+    return run, compiled, state, pace
 
 
 def _steps_within(budget: Budget, reserve: float, run: Run, compiled: Compiled, state: State) -> int:

@@ -11,7 +11,7 @@ from helpers import ROOT, circlegan, saved_leaves, stop_at, untrained
 from circlegan_jax import Stopped, UserError, dry_run, export, load, load_config, train
 from circlegan_jax.config import load_settings
 from circlegan_jax.networks import codes
-from circlegan_jax.training import budget, calibration
+from circlegan_jax.training import budget, calibration, pacing
 from circlegan_jax.training.budget import Budget
 
 SMALL = {"data.image_size": 8, "batch_size": 4, "scale": 0.2, "generator.latent_size": 8}
@@ -59,6 +59,49 @@ def test_the_steps_fill_the_time_that_is_left_despite_a_slow_spell(monkeypatch, 
 
     steps = Budget(5, 300, 0).steps_left(dispatch, 10, reserve=6)
     assert clock[0] + 0.054 * steps + 6 == pytest.approx(300, abs=3) and clock[0] < 49
+
+
+@pytest.mark.parametrize("step_seconds", [0.04, 0.06, 0.09, 0.2])
+def test_a_wrong_first_guess_is_mended_before_the_rates_fall(monkeypatch, step_seconds):
+    clock, step, settings = [30.0], 0, load_settings("folder", ["steps=4400"])
+    monkeypatch.setattr(pacing.time, "monotonic", lambda: clock[0])
+    pace, revisions = pacing.Pace(300, reserve=8, size=10), []
+    while step < settings.steps:
+        step += 10
+        clock[0] += 10 * step_seconds + 8 * (step == 500)  # The first grid compiles.
+        if steps := pace.revised(settings, step):
+            assert step < min(steps, settings.steps) / 2 and steps % 10 == 0
+            settings = dataclasses.replace(settings, steps=steps)
+            revisions.append(step)
+    assert len(revisions) == 1 and clock[0] == pytest.approx(300, abs=10)
+
+
+@pytest.mark.parametrize("name", ["cifar10", "cifar10_features"])
+def test_a_length_that_acts_from_the_first_step_is_never_revised(name):
+    pace, settings = pacing.Pace(0, 0, 1), load_settings(name, ["steps=2000"])
+    assert not any(pace.revised(settings, step) for step in range(1, 2001))
+
+
+def test_a_fast_device_draws_and_saves_less_often_unless_told():
+    five, folder = Budget(5, 300, 0), load_settings("folder")
+    assert five.spaced(folder, 4000) == {"sample_every": 500, "checkpoint_every": 1000}
+    assert five.spaced(folder, 70_000) == {"sample_every": 5000, "checkpoint_every": 10_000}
+    assert five.spaced(load_settings("folder", ["checkpoint_every=1000"]), 70_000) == {"sample_every": 5000}
+
+
+@pytest.mark.slow
+def test_a_run_whose_length_was_revised_resumes_and_repeats_exactly(data, tmp_path, monkeypatch):
+    monkeypatch.setattr(Budget, "steps_left", lambda *_: 20)
+    monkeypatch.setattr(pacing, "in_round_numbers", lambda _: 24)
+    whole = train(small(data, minutes=3, log_every=1), tmp_path / "a")
+    assert whole.step == load_config(tmp_path / "a" / "config.json").steps == 24
+    with monkeypatch.context() as patch, pytest.raises(Stopped):
+        stop_at(patch, 15)
+        train(small(data, minutes=3, log_every=1), tmp_path / "b")
+    train(small(data), tmp_path / "b")
+    train(small(data, steps=24), tmp_path / "c")
+    for name in "bc":
+        np.testing.assert_equal(saved_leaves(tmp_path / name), saved_leaves(tmp_path / "a"))
 
 
 def test_networks_grow_with_the_work_and_not_past_the_data():
