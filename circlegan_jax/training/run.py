@@ -25,6 +25,7 @@ from circlegan_jax.training.state import State, abstract_state, initial_state
 from circlegan_jax.training.step import decayed
 
 OPEN_ENDED = 2**31 - 1  # steps
+FEWEST_FOR_FASTGAN = 1500  # images. The light G draws better from 500, and FastGAN's from 3,670.
 
 
 def check_batch(settings: Settings, devices: int) -> None:
@@ -33,6 +34,10 @@ def check_batch(settings: Settings, devices: int) -> None:
             f"batch_size is {settings.batch_size}, which {devices} devices cannot share equally. "
             f"Use a multiple of {devices}, or a number of devices that divides {settings.batch_size}."
         )
+
+
+def _leaves_generator_open(settings: Settings) -> bool:
+    return settings.origin.config == "folder" and "generator.widths" not in resuming.told_fields(settings)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -86,6 +91,8 @@ class Run:
             data = dataclasses.replace(data, rules=earlier.meta["config"]["data"]["rules"])
         dataset = open_source(data.source, data.target, data.reading, workdir.job())
         say(f"Data: {dataset.describe()}")
+        if not source and len(dataset) < FEWEST_FOR_FASTGAN and _leaves_generator_open(settings):
+            settings = resuming.in_recipe(settings, "folder:light")
         places = {"source": absolute_source(data.source), "data_dir": absolute_source(data.data_dir)}
         located = dataclasses.replace(data, **places, labels=data.reading.labels)  # type: ignore[arg-type]
         if budget:

@@ -10,9 +10,12 @@ from helpers import ROOT, circlegan, saved_leaves, stop_at, untrained
 
 from circlegan_jax import Stopped, UserError, dry_run, export, load, load_config, train
 from circlegan_jax.config import load_settings
+from circlegan_jax.config.settings import Settings
 from circlegan_jax.networks import codes
+from circlegan_jax.runs.workdir import Workdir
 from circlegan_jax.training import budget, calibration, pacing
 from circlegan_jax.training.budget import Budget
+from circlegan_jax.training.run import Run
 
 SMALL = {"data.image_size": 8, "batch_size": 4, "scale": 0.2, "generator.latent_size": 8}
 
@@ -133,6 +136,23 @@ def test_a_timed_run_resumes_repeats_and_goes_on(data, tmp_path, monkeypatch, ca
     assert train(branch, tmp_path / "c").step == 12
 
 
+@pytest.mark.parametrize(
+    ("images", "recipe", "fields", "generator"),
+    [
+        (1499, "folder", {}, "light"),
+        (1500, "folder", {}, "fastgan"),
+        (40, "folder:fastgan", {}, "fastgan"),
+        (40, "folder", {"generator__architecture": "fastgan"}, "fastgan"),
+        (40, "folder", {"generator__widths": (8, 8)}, "fastgan"),
+    ],
+)
+def test_the_size_of_the_set_chooses_the_generator_unless_the_user_has(tmp_path, images, recipe, fields, generator):
+    np.savez(tmp_path / "a.npz", images=np.random.default_rng(0).integers(0, 256, (images, 8, 8, 3), np.uint8))
+    config = small(tmp_path / "a.npz", recipe, steps=1, generator__learning_rate=0.01, **fields)
+    picked = Run.open(Settings.from_dict(config.to_dict()), Workdir.at(tmp_path / "run")).settings.to_dict()
+    assert (picked["generator"]["architecture"], picked["generator"]["learning_rate"]) == (generator, 0.01)
+
+
 def test_a_lone_photo_takes_no_part_in_what_is_stored():
     assert sorted(calibration._rows(np.repeat([0, 1, 2], [10, 1, 10]), 3, 0)) == [*range(10), *range(11, 21)]
     assert len(calibration._rows(np.arange(9), 9, 0)) == 9
@@ -153,6 +173,8 @@ def test_frozen_features_from_rgba_to_a_fine_tuned_export(resnet, tmp_path):
     model = train(small(tmp_path / "a.npz", "folder", discriminator__widths=(8, 8), **own), tmp_path / "a")
     np.testing.assert_allclose(model.realness(images[:2]), model.realness(images)[:2], atol=1e-5)
     assert not [name for name in saved_leaves(tmp_path / "a") if "derived" in name]
+    model = train(load_config("folder", {"steps": 3}), tmp_path / "a")
+    assert (model.step, model.config["generator"]["architecture"]) == (3, "light")
     export(tmp_path / "a", tmp_path / "export", discriminator=True)
     assert str(resnet.parent) not in (tmp_path / "export" / "model.json").read_text()
 
