@@ -29,20 +29,22 @@ PIECES = (
 )
 TINY = ["batch_size=4", "generator.widths=16,16,16,16", "discriminator.widths=16,16,16,16"]
 GRAPHS = "--xla_gpu_enable_command_buffer=+CONVOLUTION --xla_gpu_graph_min_graph_size=1"
-# What might be faster than the defaults, and has never run on a GPU: XLA's flags, and config fields.
+OVERLAP = "--xla_gpu_command_buffer_scheduling_mode=CONCURRENT"
+# What might be faster than the defaults: XLA's flags, and config fields. docs/performance.md says why none is one.
 CONTESTANTS = {
     "defaults": ("", []),
     "one_iteration_a_dispatch": ("", ["steps_per_dispatch=1"]),
+    "triton_products": ("--xla_gpu_enable_triton_gemm=true", []),
+    "overlapping_kernels": (OVERLAP, []),
     "convolutions_in_graphs": (GRAPHS, []),
-    "loops_in_graphs": (f"{GRAPHS} --xla_gpu_command_buffer_unroll_loops=true", []),
+    "convolutions_in_graphs_overlapping": (f"{GRAPHS} {OVERLAP}", []),
     "fused_convolutions": ("--xla_gpu_experimental_enable_conv_fusion=true", []),
-    "unfused_convolutions": ("--xla_gpu_experimental_enable_conv_fusion=false", []),
 }
 PAPER = {"gan_train": 87.0, "gan_test": 96.1}
 
 
 class Pieces:
-    """Each piece runs in a new process, which has the GPU to itself."""
+    """Each piece runs in a new process, which has the GPU to itself: sharing it slows compiling severalfold."""
 
     def __init__(self, args: argparse.Namespace) -> None:
         self.args, self.out, self.rehearse = args, args.out, args.rehearse
@@ -65,7 +67,7 @@ class Pieces:
 
     def reference(self) -> None:
         platforms = "cpu" if self.rehearse else "cuda,cpu"
-        chosen = ["-k", "bfloat16"] if self.rehearse else []
+        chosen = ["-k", "bfloat16" if self.rehearse else "not cpu"]  # A GPU would round the CPU's forms.
         tests = "tests/methods/test_reference.py", "tests/layers"
         self.python("reference", "-m", "pytest", *tests, *chosen, JAX_PLATFORMS=platforms, XLA_FLAGS="")
 
@@ -88,7 +90,7 @@ class Pieces:
                 print(f"  {name}: {1e3 * json.loads(timing.read_text())['sides']['jax']['seconds']:.2f} ms")
 
     def compile_imagenet(self) -> None:
-        side = "--sides=eager" if self.rehearse else "--sides=compile"
+        side = "--sides=eager" if self.rehearse else "--sides=graphs"
         self.race("compile_imagenet", "imagenet128", side, "--rounds=3", "--loop_seconds=0", folder="compiled")
 
     def speed_imagenet(self) -> None:

@@ -19,7 +19,7 @@ from circlegan_jax.data.stream import Stream
 from circlegan_jax.evaluation.extractors import Extractor
 from circlegan_jax.evaluation.features import stream_features
 from circlegan_jax.evaluation.memo import remembered
-from circlegan_jax.layers.backend import Backend
+from circlegan_jax.layers.backend import WITHOUT_TRITON, Backend
 from circlegan_jax.layers.convolutions import pool
 from circlegan_jax.layers.kernels import LayerStyle
 from circlegan_jax.layers.linear import Conv1x1, Conv3x3, Dense, StridedConv
@@ -102,7 +102,7 @@ def _optimiser(steps: Any) -> optax.GradientTransformation:
     return optax.chain(optax.add_decayed_weights(2e-4), optax.sgd(lambda step: by_share(step / steps), momentum=0.9))
 
 
-@functools.partial(jax.jit, static_argnums=0)
+@functools.partial(jax.jit, static_argnums=0, compiler_options=WITHOUT_TRITON)
 def _step(network: Classifier, params: Any, state: Any, batch: Any, step: int, steps: int) -> tuple[Any, Any]:
     def loss(params: Any) -> jax.Array:
         _, logits = network.apply({"params": params}, _augment(jax.random.key(step), batch[0]))
@@ -112,7 +112,7 @@ def _step(network: Classifier, params: Any, state: Any, batch: Any, step: int, s
     return optax.apply_updates(params, updates), state
 
 
-@functools.partial(jax.jit, static_argnums=0)
+@functools.partial(jax.jit, static_argnums=0, compiler_options=WITHOUT_TRITON)
 def _statistics(network: Classifier, params: Any, images: jax.Array) -> Any:
     return network.apply({"params": params}, images, mutable=["statistics"])[1]["statistics"]
 

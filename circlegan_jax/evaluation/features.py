@@ -10,6 +10,7 @@ import numpy as np
 from circlegan_jax.data.classes import folder_name
 from circlegan_jax.data.dataset import Dataset
 from circlegan_jax.evaluation.extractors import Extractor
+from circlegan_jax.layers.backend import WITHOUT_TRITON
 from circlegan_jax.support import mesh as meshes
 from circlegan_jax.support.console import Forecast, progress
 from circlegan_jax.support.pausing import pause
@@ -39,7 +40,11 @@ def in_folder_order(dataset: Dataset) -> Dataset:
 
 @functools.cache
 def _jitted(apply: Callable, mesh: jax.sharding.Mesh) -> Callable:
-    return jax.jit(lambda variables, x, labels: (*apply(variables, x), labels), out_shardings=meshes.replicated(mesh))
+    return jax.jit(
+        lambda variables, x, labels: (*apply(variables, x), labels),
+        out_shardings=meshes.replicated(mesh),
+        compiler_options=WITHOUT_TRITON,
+    )
 
 
 def stream_features(

@@ -107,6 +107,10 @@ class LatentDeconv(AffineLayer):
 
 def class_rows(table: jax.Array, labels: jax.Array) -> jax.Array:
     """Each sample's row. `labels` holds indices (n,), or weights (n, classes) that blend the rows."""
+    many = not jax.export.is_symbolic_dim(labels.size) and labels.size > 2048
+    if labels.ndim == 1 and many and len(table) <= 128:
+        # A lookup's gradient adds rows one at a time, and on a GPU so many would queue for so few classes.
+        labels = nn.one_hot(labels, len(table), dtype=table.dtype)
     return table[labels] if labels.ndim == 1 else matmul(labels, table)
 
 

@@ -14,6 +14,7 @@ import optax
 from jax.lax import stop_gradient
 
 from circlegan_jax.layers.kernels import LayerStyle
+from circlegan_jax.layers.linear import class_rows
 from circlegan_jax.methods.base import Head, Loss, Terms, Verdict, length, root
 from circlegan_jax.support.schema import NonNegative
 
@@ -94,7 +95,7 @@ class CircleHead(nn.Module):
             return centers, pivots
         if labels is None:
             raise ValueError("A CircleHead with classes needs labels.")
-        return centers[labels], pivots[labels]
+        return class_rows(centers, labels), class_rows(pivots, labels)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -11,12 +11,13 @@ from circlegan_jax.layers.attention import Attention
 from circlegan_jax.layers.backend import Backend
 from circlegan_jax.layers.dropout import dropout
 from circlegan_jax.layers.kernels import LayerStyle, spectral_norm, weight_norm
-from circlegan_jax.layers.linear import Conv1x1, Conv3x3, Deconv, Dense, StridedConv
+from circlegan_jax.layers.linear import Conv1x1, Conv3x3, Deconv, Dense, StridedConv, class_rows
 from circlegan_jax.layers.norms import BatchNorm, LayerNorm
 from circlegan_jax.layers.softmax_attention import in_blocks
 
 KEY = jax.random.key(0)
 PLAIN = LayerStyle("none", "glorot")
+matmul = functools.partial(jnp.matmul, precision="highest")  # A GPU would round the plain forms' inputs.
 
 
 def normal(seed, *shape):
@@ -28,7 +29,7 @@ def as_drawn(x, kernel, resample):
     x = x.repeat(2, 1).repeat(2, 2) if resample == "up" else x
     (_, h, w, _), edge = x.shape, len(kernel) // 2
     padded = jnp.pad(x, ((0, 0), (edge, edge), (edge, edge), (0, 0)))
-    y = sum(padded[:, i : i + h, j : j + w] @ kernel[i, j] for i, j in np.ndindex(kernel.shape[:2]))
+    y = sum(matmul(padded[:, i : i + h, j : j + w], kernel[i, j]) for i, j in np.ndindex(kernel.shape[:2]))
     return (y[:, ::2, ::2] + y[:, 1::2, ::2] + y[:, ::2, 1::2] + y[:, 1::2, 1::2]) / 4 if resample == "down" else y
 
 
@@ -145,8 +146,8 @@ def test_norms_match_the_formula_to_the_second_derivative(platform, leak, kind):
 @pytest.mark.parametrize(("positions", "width"), [(24, 2), (21, 5)])
 def test_attention_in_blocks_matches_the_formula_to_the_second_derivative(positions, width):
     def formula(query, key, value):
-        weights = jnp.exp(query @ key.mT)
-        return weights / weights.sum(-1, keepdims=True) @ value
+        weights = jnp.exp(matmul(query, key.mT))
+        return matmul(weights / weights.sum(-1, keepdims=True), value)
 
     arguments = normal(0, 2, positions, width), normal(1, 2, 6, width), normal(2, 2, 6, 3)
     assert_same_to_the_second_derivative(functools.partial(in_blocks, rows=8), formula, *arguments)
@@ -206,3 +207,11 @@ def test_attention_starts_as_the_identity(kind):
     y, variables = jax.jit(Attention(kind, LayerStyle("spectral", "glorot")).init_with_output)(KEY, x)
     np.testing.assert_array_equal(y, x)
     assert kind == "full" or flat(variables["params"]).size == 5 * 16**2 // 4 + 1
+
+
+def test_many_lookups_of_few_classes_match_indexing_and_scatter_nothing():
+    table, slopes, labels = normal(0, 5, 3), normal(1, 3000, 3), np.random.default_rng(2).integers(0, 5, 3000)
+    np.testing.assert_array_equal(class_rows(table, labels), table[labels])
+    gradient = jax.jit(jax.grad(lambda table: (class_rows(table, labels) * slopes).sum()))
+    np.testing.assert_allclose(gradient(table), [slopes[labels == label].sum(0) for label in range(5)], atol=1e-4)
+    assert "stablehlo.scatter" not in gradient.lower(table).as_text()

@@ -7,6 +7,10 @@ import pytest
 from helpers import circlegan, tiny_flags
 
 from circlegan_jax import UserError
+from circlegan_jax.evaluation import features
+from circlegan_jax.evaluation.classifier import Classifier
+from circlegan_jax.layers.backend import Backend
+from circlegan_jax.support.mesh import make_mesh, replicated
 from circlegan_jax.training import counts
 from circlegan_jax.training.targets import Accelerators
 
@@ -76,6 +80,16 @@ def test_a_dry_run_for_a_target_compiles_the_step_and_says_if_it_fits(monkeypatc
 def test_a_target_that_cannot_be_is_refused(target, message):
     with pytest.raises(UserError, match=message):
         circlegan("--config=cifar10", f"--target={target}")
+
+
+@pytest.mark.skipif(not HAS_CUDA, reason="needs the cuda extra, though no GPU")
+def test_the_classifier_compiles_for_a_gpu():
+    """With Triton's products, jax 0.11 aborts on it."""
+    mesh, network = make_mesh(Accelerators("h100").devices()), Classifier(8, 10, Backend("gpu"))
+    images = jax.ShapeDtypeStruct((features.PER_DEVICE, 32, 32, 3), "uint8")
+    shapes = jax.eval_shape(network.init, jax.random.key(0), images), images, images
+    arguments = jax.tree.map(lambda x: x.update(sharding=replicated(mesh)), shapes)
+    assert "cudnn" in features._jitted(network.apply, mesh).lower(*arguments).compile().as_text()
 
 
 def test_tpu_slices_have_googles_shapes():
