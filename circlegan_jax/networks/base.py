@@ -95,7 +95,7 @@ class GeneratorFamily(Family):
     code_size: NonNegativeInt = 0  # so much of z becomes a code, before the module sees it
     code_groups: PositiveInt = 64  # the most Gaussians from which a sample's code is drawn
     code_spread: Spread = 1.0  # their width, over that of the real codes
-    code_noise: NonNegative = 0.0  # added to a real's code in training on few images, over the codes' own deviation
+    code_noise: NonNegative = 0.0  # added to a real's code against learning by heart, over the codes' deviation
 
     @property
     def uses_labels(self) -> bool:

@@ -52,6 +52,7 @@ def separate(verdict: Verdict) -> tuple[Verdict, Verdict]:
 class GAN:
     settings: Settings  # fitted to the data
     backend: Backend
+    passes: Any = 0  # over the data so far, which the step fills in
 
     @property
     def setup(self) -> Setup:
@@ -95,7 +96,7 @@ class GAN:
         """The fakes, and the collections that G wrote. XLA shares this pass over the reals with D's own."""
         codes = {}
         if self.setup.code_size and inputs.real is not None:
-            codes["codes"] = self._observe(d, inputs.real, inputs.key).codes
+            codes = {"codes": self._observe(d, inputs.real, inputs.key).codes, "passes": self.passes}
         fake, written = self.generator.apply(g, inputs.z, inputs.fake_labels, mutable=_mutable(g), **codes)
         return fake, dict(written)
 

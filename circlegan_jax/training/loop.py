@@ -25,7 +25,6 @@ from circlegan_jax.training.scorer import Scorer
 from circlegan_jax.training.signals import StopRequests
 from circlegan_jax.training.starting import Compiled, start
 from circlegan_jax.training.state import State
-from circlegan_jax.training.step import Controls
 from circlegan_jax.training.tally import Tally
 
 MOST_QUEUED = 2  # dispatches that an accelerator has yet to finish
@@ -73,7 +72,7 @@ def _train(
     scorer.run, fed = run, run.changed(steps=OPEN_ENDED) if pace else run
     settings, first, train_step, size = run.settings, run.first_step, compiled.step, compiled.size
     tally = Tally.empty(train_step.metric_shapes, run.resumed.meta["tally"] if run.resumed else None)
-    tally, controls = meshes.place((tally, Controls.of(settings)), meshes.replicated(run.mesh))
+    tally, controls = meshes.place((tally, run.controls), meshes.replicated(run.mesh))
     queued: collections.deque[Tally] = collections.deque()
     most_queued = 0 if run.gan.backend.platform == "cpu" else MOST_QUEUED
 
@@ -109,7 +108,7 @@ def _train(
             step, stopping = span.stop, stops.due()
             if length := pace and pace.revised(run.settings, step):
                 run = scorer.run = run.changed(steps=length)
-                controls, bar.total = meshes.place(Controls.of(run.settings), meshes.replicated(run.mesh)), length
+                controls, bar.total = meshes.place(run.controls, meshes.replicated(run.mesh)), length
                 recorder.follow(run)
             tally = recorder.after_step(step, state, tally, stopping or bool(length))  # A resume must know the length.
             if recorder.logged_step == step:

@@ -22,7 +22,7 @@ from circlegan_jax.training.budget import Budget
 from circlegan_jax.training.calibration import calibrated
 from circlegan_jax.training.gan import GAN
 from circlegan_jax.training.state import State, abstract_state, initial_state
-from circlegan_jax.training.step import decayed
+from circlegan_jax.training.step import Controls, decayed
 
 OPEN_ENDED = 2**31 - 1  # steps
 FEWEST_FOR_FASTGAN = 1500  # images. The light G draws better from 500, and FastGAN's from 3,670.
@@ -114,6 +114,10 @@ class Run:
     @property
     def settings(self) -> Settings:
         return self.gan.settings
+
+    @property
+    def controls(self) -> Controls:
+        return Controls.of(self.settings, len(self.dataset))
 
     @property
     def first_step(self) -> int:

@@ -17,7 +17,7 @@ from circlegan_jax.training.budget import Budget
 from circlegan_jax.training.pacing import Pace
 from circlegan_jax.training.run import Run
 from circlegan_jax.training.state import State
-from circlegan_jax.training.step import Controls, TrainStep
+from circlegan_jax.training.step import TrainStep
 from circlegan_jax.training.tally import Tally
 
 SAVING_SHARE = 0.3  # Saving and drawing compile too, for about this share of the step's time.
@@ -58,7 +58,7 @@ def start(run: Run) -> tuple[Run, Compiled, State, Pace | None]:
 def _steps_within(budget: Budget, reserve: float, run: Run, compiled: Compiled, state: State) -> int:
     """Times real steps on a copy of the state, which leaves the run just as if it had been given its length."""
     copy, size = jax.tree.map(jnp.copy, state), compiled.size
-    fixed = Tally.empty(compiled.step.metric_shapes), Controls.of(run.settings)
+    fixed = Tally.empty(compiled.step.metric_shapes), run.controls
     tally, controls = meshes.place(fixed, meshes.replicated(run.mesh))
     with contextlib.closing(feeding.device_batches(run.gan, run.mesh, run.dataset, 0, size)) as stream:
 

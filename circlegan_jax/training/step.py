@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -32,11 +33,12 @@ class Controls:
     steps: Any
     rate_g: Any
     rate_d: Any
+    images: Any = math.inf  # in the data
 
     @classmethod
-    def of(cls, settings: Settings) -> "Controls":
+    def of(cls, settings: Settings, images: float = math.inf) -> "Controls":
         rates = np.float32(settings.generator.learning_rate), np.float32(settings.discriminator.learning_rate)
-        return cls(np.uint32(settings.seed), np.int32(settings.steps), *rates)
+        return cls(np.uint32(settings.seed), np.int32(settings.steps), *rates, np.float32(images))
 
     def settings_at(self, settings: Settings, step: jax.Array) -> Settings:
         """With these rates, and with every scheduled number as it is at that step."""
@@ -142,7 +144,8 @@ def update(
     unroll: bool = False,
 ) -> tuple[State, Terms]:
     """Algorithm 1. Adam works element by element, so D's optimiser is also that of the head's own variables."""
-    gan = dataclasses.replace(gan, settings=controls.settings_at(gan.settings, state.step))
+    passes = state.step / controls.images * gan.settings.batch_size * batches_per_step(gan)
+    gan = dataclasses.replace(gan, settings=controls.settings_at(gan.settings, state.step), passes=passes)
     g, d = gan.settings.generator, gan.settings.discriminator
     rate_g, rate_d = (decayed(one.learning_rate, one.decay_share, state.step, controls.steps) for one in (g, d))
 

@@ -113,6 +113,20 @@ def test_g_sees_noise_on_the_codes_of_few_images_and_none_on_drawn_codes(images,
     np.testing.assert_allclose(module.apply(variables, z, labels), z[:, 1:3], atol=1e-6)
 
 
+@pytest.mark.parametrize(("passes", "share"), [(59, 0), (70, 0.3), (500, 0.6)])
+def test_the_noise_comes_to_a_large_set_once_g_has_seen_it_often(passes, share):
+    class Echo(nn.Module):
+        def __call__(self, z, labels):
+            return z[:, 1:3]
+
+    random, family = np.random.default_rng(0), Light(code_size=2, code_groups=2, code_spread=0.8, code_noise=0.6)
+    rows, z = random.normal(size=(4000, 2)) @ [[1, 3], [0, 4]], random.normal(size=(4000, 5))
+    labels = np.zeros(4000, int)
+    frozen = {"prior": codes.fitted_prior(rows, labels, family, 0), "code_noise": codes.fitted_noise(rows, family)}
+    seen = codes.Coded(Echo(), family, 0).apply({"frozen": frozen}, z, labels, jnp.ones((4000, 2)), passes)
+    np.testing.assert_allclose(seen.std(0), [share, 5 * share], rtol=0.05)
+
+
 @pytest.mark.slow
 def test_one_pass_gives_each_network_the_gradient_of_its_own_objective():
     gan = make_gan(load_config("folder:pixels", {"data.image_size": 8, "batch_size": 4, "scale": 0.2}), 3)
