@@ -34,7 +34,7 @@ OVERLAP = "--xla_gpu_command_buffer_scheduling_mode=CONCURRENT"
 CONTESTANTS = {
     "defaults": ("", []),
     "one_iteration_a_dispatch": ("", ["steps_per_dispatch=1"]),
-    "triton_products": ("--xla_gpu_enable_triton_gemm=true", []),
+    "products_without_triton": ("--xla_gpu_enable_triton_gemm=false", []),
     "overlapping_kernels": (OVERLAP, []),
     "convolutions_in_graphs": (GRAPHS, []),
     "convolutions_in_graphs_overlapping": (f"{GRAPHS} {OVERLAP}", []),

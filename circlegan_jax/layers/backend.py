@@ -10,12 +10,8 @@ import jax.numpy as jnp
 from circlegan_jax.layers import cpu_convolutions, softmax_attention, strided
 from circlegan_jax.layers.convolutions import Padding, Resample, adjoint, box, convolve, pad, widen
 
-# On a GPU, cuBLAS does the products. Triton's take long to tune, and XLA can abort while it fuses work into them.
+# Options for scoring. On a GPU, jax 0.11 aborts while it fuses the classifier's layers into Triton's products.
 WITHOUT_TRITON = {"xla_gpu_enable_triton_gemm": False}
-STEP_OPTIONS: dict[str, dict[str, Any]] = {
-    "cpu": {"xla_backend_optimization_level": 1},  # LLVM's higher levels take half as long again and gain nothing.
-    "gpu": WITHOUT_TRITON,
-}
 
 
 @jax.custom_vjp
@@ -61,9 +57,9 @@ class Backend:
 
     @property
     def step_options(self) -> dict[str, Any]:
-        """Compiler options for the step, less those that the user has set."""
-        options = STEP_OPTIONS.get(self.platform, {})
-        return {name: value for name, value in options.items() if name not in os.environ.get("XLA_FLAGS", "")}
+        """Compiler options for the step. On a CPU, LLVM's higher levels take half as long again and gain nothing."""
+        level = "xla_backend_optimization_level"
+        return {level: 1} if self.platform == "cpu" and level not in os.environ.get("XLA_FLAGS", "") else {}
 
     @property
     def cudnn(self) -> bool:
