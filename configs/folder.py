@@ -31,7 +31,7 @@ def get_config(recipe: str = "features") -> ConfigDict:
         config.head, config.loss = {"name": "linear"}, {"name": "hinge"}
     if recipe == "pixels":
         config.discriminator.pretrained = ""
-        config.generator.update(latent_size=96, code_size=32)
+        config.generator.update(architecture="light", latent_size=96, code_size=32)
         config.regularisers.pull.pixels = 10.0
     if recipe in ("fastgan", "light"):  # Otherwise the size of the set chooses between them.
         config.generator.architecture = recipe

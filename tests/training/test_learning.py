@@ -14,7 +14,7 @@ METHODS = {
 SHORT_CODES = {"generator.code_size": 4, "generator.latent_size": 8}
 RECIPES = {
     "light": ("folder:pixels", SHORT_CODES | {"generator.architecture": "light"}),
-    "fastgan": ("folder:pixels", SHORT_CODES),
+    "fastgan": ("folder:pixels", SHORT_CODES | {"generator.architecture": "fastgan"}),
     "r3gan": ("folder:r3gan", {"generator.learning_rate": 3e-3, "discriminator.learning_rate": 3e-3}),
 }
 # Class 0 is brighter on its right, and class 1 at its foot. Each image has a brightness of its own.
