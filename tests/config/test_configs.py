@@ -78,13 +78,13 @@ def test_cifar10_stays_within_its_flop_budget(platform):
     ("size", "channels", "classes"),
     [(28, 1, 10), (32, 3, 0), (48, 1, 2), (64, 3, 200), (96, 3, 5), (128, 1, 0), (256, 3, 3)],
 )
-@pytest.mark.parametrize("recipe", ["features", "circlegan"])
+@pytest.mark.parametrize("recipe", ["features", "light", "circlegan"])
 def test_the_folder_config_fits_its_networks(recipe, size, channels, classes):
     gan = make_gan(load_config(f"folder:{recipe}", {"data.image_size": size, "data.channels": channels}), classes)
     inputs = jax.numpy.zeros((2, gan.settings.generator.network.latent_size)), jax.numpy.zeros(2, int)
     images = jax.eval_shape(gan.generator.apply, abstract_state(gan, MESH).generator.variables, *inputs)
     assert images.shape == (2, size, size, channels)
-    assert 4 <= size >> len(gan.settings.generator.network.widths) - (recipe == "circlegan") < 8
+    assert 4 <= size >> len(gan.settings.generator.network.widths) - (recipe != "light") < 8
 
 
 def test_overrides_are_read_as_their_fields_types():
