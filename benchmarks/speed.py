@@ -173,11 +173,8 @@ def main(arguments: list[str] | None = None) -> None:
     runtime.tune_process()
     backend = Backend.detect()
     gpu, rate = backend.platform == "gpu", matrix_rate(backend)
-    sides = (
-        (args.sides or ("eager,compile,graphs" if gpu else "eager,eager_malloc")).split(",")
-        if args.torch_python
-        else []
-    )
+    usual = "eager,compile,graphs" if gpu else "eager,eager_malloc"
+    sides = (args.sides or usual).split(",") if args.torch_python else []
     pythons = {"jax": sys.executable} | dict.fromkeys(sides, args.torch_python)
     for path in args.configs or ["quickstart:circlegan", "cifar10", *(GPU_ONLY if gpu else [])]:
         settings, name = load_settings(path, args.set), pathlib.PurePath(path).name.removesuffix(".py")

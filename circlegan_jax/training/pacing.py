@@ -1,6 +1,7 @@
 """Corrects a timed run's length once, by its real pace, while that length has had no effect on it."""
 
 import dataclasses
+import itertools
 import math
 import time
 
@@ -33,7 +34,7 @@ class Pace:
         watched = WATCHED_SHARE * (steady_share * settings.steps - first) / (settings.steps - first)
         if len(self.marks) <= FEWEST_STRETCHES or agreed(progress) < watched:
             return None
-        stretches = [(b[1] - a[1], b[0] - a[0]) for a, b in zip(self.marks, self.marks[1:], strict=False)]
+        stretches = [(b[1] - a[1], b[0] - a[0]) for a, b in itertools.pairwise(self.marks)]
         seconds, steps = map(sum, zip(*sorted(stretches)[:-1], strict=True))  # The slowest may have compiled.
         has_saved = step > min(settings.sample_every, settings.checkpoint_every) + first
         left = self.deadline - now - (0 if has_saved else self.reserve)

@@ -33,7 +33,7 @@ class Controls:
     steps: Any
     rate_g: Any
     rate_d: Any
-    images: Any = math.inf  # in the data
+    images: Any  # in the data
 
     @classmethod
     def of(cls, settings: Settings, images: float = math.inf) -> "Controls":

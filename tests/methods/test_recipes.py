@@ -98,12 +98,13 @@ def test_a_smaller_spread_narrows_each_mode_and_keeps_its_place_and_share():
     assert (drawn[is_far] @ [1, -1]).std() == pytest.approx(0.5 * 2**0.5, rel=0.1)  # across the line between the modes
 
 
+class Echo(nn.Module):
+    def __call__(self, z, labels):
+        return z[:, 1:3]
+
+
 @pytest.mark.parametrize(("images", "share"), [(100, 0.6), (1750, 0.3), (3000, 0)])
 def test_g_sees_noise_on_the_codes_of_few_images_and_none_on_drawn_codes(images, share):
-    class Echo(nn.Module):
-        def __call__(self, z, labels):
-            return z[:, 1:3]
-
     family, z = Light(code_size=2, code_noise=0.6), np.random.default_rng(0).normal(size=(4000, 5))
     module, rows, labels = codes.Coded(Echo(), family, 0), np.resize([[1.0, 3], [-1, -3]], (images, 2)), np.zeros(4000)
     variables = module.init(jax.random.key(0), z, labels)
@@ -115,10 +116,6 @@ def test_g_sees_noise_on_the_codes_of_few_images_and_none_on_drawn_codes(images,
 
 @pytest.mark.parametrize(("passes", "share"), [(59, 0), (70, 0.3), (500, 0.6)])
 def test_the_noise_comes_to_a_large_set_once_g_has_seen_it_often(passes, share):
-    class Echo(nn.Module):
-        def __call__(self, z, labels):
-            return z[:, 1:3]
-
     random, family = np.random.default_rng(0), Light(code_size=2, code_groups=2, code_spread=0.8, code_noise=0.6)
     rows, z = random.normal(size=(4000, 2)) @ [[1, 3], [0, 4]], random.normal(size=(4000, 5))
     labels = np.zeros(4000, int)

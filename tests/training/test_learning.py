@@ -13,7 +13,7 @@ METHODS = {
 }
 SHORT_CODES = {"generator.code_size": 4, "generator.latent_size": 8}
 RECIPES = {
-    "light": ("folder:pixels", SHORT_CODES | {"generator.architecture": "light"}),
+    "light": ("folder:pixels", SHORT_CODES),
     "fastgan": ("folder:pixels", SHORT_CODES | {"generator.architecture": "fastgan"}),
     "r3gan": ("folder:r3gan", {"generator.learning_rate": 3e-3, "discriminator.learning_rate": 3e-3}),
 }
