@@ -90,7 +90,7 @@ class Pieces:
                 print(f"  {name}: {1e3 * json.loads(timing.read_text())['sides']['jax']['seconds']:.2f} ms")
 
     def compile_imagenet(self) -> None:
-        side = "--sides=eager" if self.rehearse else "--sides=graphs"
+        side = "--sides=eager" if self.rehearse else "--sides=compile,graphs"
         self.race("compile_imagenet", "imagenet128", side, "--rounds=3", "--loop_seconds=0", folder="compiled")
 
     def speed_imagenet(self) -> None:
