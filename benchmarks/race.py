@@ -23,7 +23,7 @@ from matplotlib.ticker import LogLocator, NullLocator
 
 import circlegan_jax
 from circlegan_jax.data import grids
-from circlegan_jax.data.images import as_rgb
+from circlegan_jax.data.images import CORES, as_rgb
 from circlegan_jax.evaluation import dinov2, metrics, neighbours, weights
 from circlegan_jax.support import hub
 
@@ -86,7 +86,7 @@ def entered(args: argparse.Namespace, judge: Judge, recipe: str, minutes: float,
     subprocess.run([sys.executable, *command], check=True, env=os.environ | {"CIRCLEGAN_CACHE": f"{workdir}.cache"})
     seconds, model = time.monotonic() - start, circlegan_jax.load(workdir)
     on_cpu = jax.default_backend() == "cpu"
-    cost = {"seconds": round(seconds), "charged": round(seconds * (len(os.sched_getaffinity(0)) if on_cpu else 1))}
+    cost = {"seconds": round(seconds), "charged": round(seconds * (CORES if on_cpu else 1))}
     scores = judge.score(judge.samples_of(model), f"{workdir}.png")
     return {"name": recipe, "minutes": minutes, "seed": seed, "steps": model.step, **cost, **scores}
 
@@ -128,6 +128,10 @@ def main() -> None:
     args = parser.parse_args()
     os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # The judge shares a GPU with each run.
     args.out.mkdir(parents=True, exist_ok=True)
+    course, terms = args.out / "course.json", json.dumps([args.source, args.image_size, args.set])
+    if course.exists() and course.read_text() != terms:
+        raise SystemExit(f"{args.out} holds a race with other --source, --image_size or --set. Use a new --out.")
+    course.write_text(terms)
     judge, file = Judge(circlegan_jax.open_dataset(args.source, args.image_size, 3), args.judge), args.out / "race.json"
     results = json.loads(file.read_text()) if file.exists() else []
 

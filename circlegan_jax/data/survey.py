@@ -1,6 +1,7 @@
 """Finds a run's data and checks the room for it, without decoding or copying it."""
 
 import math
+from typing import NamedTuple
 
 from circlegan_jax.data import cache, prepared, sources
 from circlegan_jax.data.classes import chosen_classes
@@ -14,12 +15,17 @@ from circlegan_jax.support.hashing import digest_of
 REMOTE_REMEDY = "Set CACHE_DIR to a larger disk on the hosts, and CACHE_GB to its room."
 
 
-def survey(source: str, target: Target, reading: Reading, job: Job, host_gb: float | None) -> tuple[str, int | None]:
-    """A sentence about the data, and its number of classes where that shows.
+class Survey(NamedTuple):
+    """A sentence about the data, and its counts where they show."""
 
-    With `host_gb`, it answers for new machines that have that much room, and that reach only buckets.
-    """
-    row_bytes, classes, data_dir = math.prod(target.shape_for((0, 0, 3))), None, reading.data_dir
+    found: str
+    classes: int | None
+    size: int | None
+
+
+def survey(source: str, target: Target, reading: Reading, job: Job, host_gb: float | None) -> Survey:
+    """With `host_gb`, it answers for new machines that have that much room, and that reach only buckets."""
+    row_bytes, classes, size, data_dir = math.prod(target.shape_for((0, 0, 3))), None, None, reading.data_dir
     if host_gb is not None and not source.startswith("builtin:"):
         field, path = ("data_dir", data_dir) if source.startswith("tfds:") else ("source", source)
         if not files.in_bucket(path):
@@ -34,14 +40,15 @@ def survey(source: str, target: Target, reading: Reading, job: Job, host_gb: flo
         if host_gb is None:
             images.check_room()
         records, needed = images.conversion.records, images.conversion.nbytes
-        found, classes = f"{records.size:,} images", _count_of(records.class_names, reading, source)
+        size, classes = records.size, _count_of(records.class_names, reading, source)
+        found = f"{size:,} images"
     elif files.in_bucket(source):
         remote = sources.existing_path(source)
         listed = files.files_below(remote)
         if prepared.shard_name(0) in listed:
             classes = _count_of(prepared.read_manifest(remote)["class_names"], reading, source)
         decoded = row_bytes * sum(is_image_name(name or remote.name) for name in listed)
-        found, needed = f"{len(listed):,} files", sum(size for size, _ in listed.values()) + decoded
+        found, needed = f"{len(listed):,} files", sum(length for length, _ in listed.values()) + decoded
         if host_gb is None and not cache.place(str(remote), digest_of(listed)).exists():
             files.check_room(files.cache_dir("data"), needed, f"The files of {remote}")
     else:
@@ -50,7 +57,7 @@ def survey(source: str, target: Target, reading: Reading, job: Job, host_gb: flo
         files.check_room(files.cache_dir("data"), needed, "The decoded images")
     if host_gb is not None and needed > 1e9 * host_gb:
         raise UserError(f"{source} needs {needed / 1e9:.1f} GB on each host, which has {host_gb:g}. {REMOTE_REMEDY}")
-    return f"{found}, which take {needed / 1e9:.1f} GB of working space", classes
+    return Survey(f"{found}, which take {needed / 1e9:.1f} GB of working space", classes, size)
 
 
 def _count_of(class_names: list[str], reading: Reading, source: str) -> int:

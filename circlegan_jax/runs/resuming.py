@@ -121,7 +121,10 @@ def in_recipe(asked: Settings, name: str) -> Settings:
         return asked
     fields = _fields(load_settings(name))
     chosen = [field.partition(".")[0] for field in ("head.name", "loss.name") if field in told]
-    fields = {field: value for field, value in fields.items() if field.partition(".")[0] not in chosen}
+    kept = asked.to_dict()["regularisers"]
+    removed = [part for part in load_settings(asked.origin.config).to_dict()["regularisers"] if part not in kept]
+    replaced = (*(f"{section}.*" for section in chosen), *(f"regularisers.{part}.*" for part in removed))
+    fields = {field: value for field, value in fields.items() if not among(field, replaced)}
     return Settings.from_dict(traverse_util.unflatten_dict(fields | told | {"origin.config": name}, sep="."))
 
 

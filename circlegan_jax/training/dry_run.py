@@ -9,7 +9,7 @@ from clu import parameter_overview
 from ml_collections import ConfigDict
 
 from circlegan_jax.config.settings import Settings
-from circlegan_jax.data.survey import survey
+from circlegan_jax.data.survey import Survey, survey
 from circlegan_jax.layers.backend import Backend
 from circlegan_jax.runs.loading import load
 from circlegan_jax.runs.resuming import in_recipe_of
@@ -18,7 +18,7 @@ from circlegan_jax.support import files
 from circlegan_jax.support import mesh as meshes
 from circlegan_jax.support.console import duration
 from circlegan_jax.training import counts
-from circlegan_jax.training.budget import USUAL_MINUTES, Budget, matrix_rate
+from circlegan_jax.training.budget import USUAL_MINUTES, Budget, matrix_rate, with_generator_for
 from circlegan_jax.training.feeding import steps_per_dispatch
 from circlegan_jax.training.finetuning import inherit_networks
 from circlegan_jax.training.gan import GAN
@@ -28,6 +28,7 @@ from circlegan_jax.training.state import abstract_state
 from circlegan_jax.training.step import TrainStep
 from circlegan_jax.training.targets import USABLE_BYTES, Accelerators
 
+UNREAD = Survey("not read", None, None)
 USUAL_SHARE = 0.3  # of a device's rate in large matrix products, which a step reaches
 
 
@@ -98,15 +99,16 @@ def dry_run(
     """
     settings, devices = Settings.from_dict(config.to_dict()), Accelerators.parse(target) if target else None
     job = Workdir.at(workdir).job(processes) if check_data else None
-    data, found = settings.data, "not read"
-    if job:
-        found, classes = survey(data.source, data.target, data.reading, job, host_gb)
-        if classes is not None:
-            settings = dataclasses.replace(settings, data=dataclasses.replace(data, num_classes=classes))
+    data = settings.data
+    found, classes, size = survey(data.source, data.target, data.reading, job, host_gb) if job else UNREAD
+    if classes is not None:
+        settings = dataclasses.replace(settings, data=dataclasses.replace(data, num_classes=classes))
+    images = size or sys.maxsize
+    settings = settings if settings.finetune_from else with_generator_for(images, settings)
     if devices and settings.minutes == "auto":
         settings = dataclasses.replace(settings, minutes=USUAL_MINUTES[devices.platform])
     if (budget := Budget.of(settings, None, 0, 0)) and settings.is_unsized:
-        settings = budget.sized(settings, sys.maxsize, devices.count if devices else jax.device_count(), bool(devices))
+        settings = budget.sized(settings, images, devices.count if devices else jax.device_count(), bool(devices))
     gan, mesh = prepared_for(settings, devices)
     state, data = abstract_state(gan, mesh), gan.settings.data
     params = {"generator": state.generator.params, "discriminator": state.discriminator.params}
@@ -115,6 +117,8 @@ def dry_run(
         f"Data: {data.source or 'not set'}, {found}; {data.image_size} px, {data.num_classes} classes.",
         summary(gan, mesh),
     ]
+    if (folder := Workdir.at(workdir)).kept_steps():
+        lines.append(f"This describes a new run. The one in {folder} would resume as its config.json says.")
     if budget:
         lines.append(f"Time: {budget.minutes:g} minutes, which is its budget. The run measures how many steps that is.")
     if devices:

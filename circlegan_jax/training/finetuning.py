@@ -23,6 +23,8 @@ def inherit_networks(settings: Settings, source: dict[str, Any]) -> Settings:
         if (own := values[player.section]).get("widths") == ():
             theirs = player.from_dict(source[player.section], sources).network
             design = {"architecture": theirs.name, **dataclasses.asdict(theirs)}
+            if design.get("code_size") and not own["code_size"] and "generator.code_size" not in told:
+                _train_for_codes(values, source, told)
             own |= {
                 name: value
                 for name, value in design.items()
@@ -33,6 +35,14 @@ def inherit_networks(settings: Settings, source: dict[str, Any]) -> Settings:
             name: source["data"][name] for name in ("image_size", "channels") if f"data.{name}" not in told
         }
     return Settings.from_dict(values)
+
+
+def _train_for_codes(values: dict[str, Any], source: dict[str, Any], told: dict[str, Any]) -> None:
+    """A G that inherits codes needs the reals' labels, and the pull that it learnt under."""
+    if "fake_labels" not in told:
+        values["fake_labels"] = "real"
+    if "pull" in source["regularisers"]:
+        values["regularisers"].setdefault("pull", source["regularisers"]["pull"])
 
 
 def transfer(

@@ -18,14 +18,13 @@ from circlegan_jax.support import mesh as meshes
 from circlegan_jax.support.console import say
 from circlegan_jax.support.errors import UserError, listing
 from circlegan_jax.training import finetuning
-from circlegan_jax.training.budget import Budget
+from circlegan_jax.training.budget import Budget, with_generator_for
 from circlegan_jax.training.calibration import calibrated
 from circlegan_jax.training.gan import GAN
 from circlegan_jax.training.state import State, abstract_state, initial_state
 from circlegan_jax.training.step import Controls, decayed
 
 OPEN_ENDED = 2**31 - 1  # steps
-FEWEST_FOR_FASTGAN = 1500  # images. The light G draws better from 500, and FastGAN's from 3,670.
 
 
 def check_batch(settings: Settings, devices: int) -> None:
@@ -34,10 +33,6 @@ def check_batch(settings: Settings, devices: int) -> None:
             f"batch_size is {settings.batch_size}, which {devices} devices cannot share equally. "
             f"Use a multiple of {devices}, or a number of devices that divides {settings.batch_size}."
         )
-
-
-def _leaves_generator_open(settings: Settings) -> bool:
-    return settings.origin.config == "folder" and "generator.widths" not in resuming.told_fields(settings)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -91,8 +86,7 @@ class Run:
             data = dataclasses.replace(data, rules=earlier.meta["config"]["data"]["rules"])
         dataset = open_source(data.source, data.target, data.reading, workdir.job())
         say(f"Data: {dataset.describe()}")
-        if not source and len(dataset) < FEWEST_FOR_FASTGAN and _leaves_generator_open(settings):
-            settings = resuming.in_recipe(settings, "folder:light")
+        settings = settings if source else with_generator_for(len(dataset), settings)
         places = {"source": absolute_source(data.source), "data_dir": absolute_source(data.data_dir)}
         located = dataclasses.replace(data, **places, labels=data.reading.labels)  # type: ignore[arg-type]
         if budget:
@@ -105,8 +99,10 @@ class Run:
         if earlier:
             resuming.check_continuation(earlier, settings, dataset, branching=not resumed)
         if parent and parent.step >= settings.steps:
+            length = "minutes" if settings.minutes else "steps"
             raise UserError(
-                f"branch_from is at step {parent.step:,}, so steps must be above that, not {settings.steps:,}."
+                f"branch_from is at step {parent.step:,}, and this run would end at {settings.steps:,}. "
+                f"Raise --config.{length}, which counts the parent's too."
             )
         gan = GAN(settings, Backend.detect(settings.precision, settings.remat))
         return cls(workdir, gan, mesh, dataset, resumed, parent, pretrained, budget)

@@ -12,9 +12,11 @@ from circlegan_jax import Stopped, UserError, dry_run, export, load, load_config
 from circlegan_jax.config import load_settings
 from circlegan_jax.config.settings import Settings
 from circlegan_jax.networks import codes
+from circlegan_jax.runs.resuming import in_recipe_of
 from circlegan_jax.runs.workdir import Workdir
-from circlegan_jax.training import budget, calibration, pacing
+from circlegan_jax.training import budget, calibration, overview, pacing
 from circlegan_jax.training.budget import Budget
+from circlegan_jax.training.finetuning import inherit_networks
 from circlegan_jax.training.run import Run
 
 SMALL = {"data.image_size": 8, "batch_size": 4, "scale": 0.2, "generator.latent_size": 8}
@@ -90,6 +92,7 @@ def test_a_fast_device_draws_and_saves_less_often_unless_told():
     assert five.spaced(folder, 4000) == {"sample_every": 500, "checkpoint_every": 1000}
     assert five.spaced(folder, 70_000) == {"sample_every": 5000, "checkpoint_every": 10_000}
     assert five.spaced(load_settings("folder", ["checkpoint_every=1000"]), 70_000) == {"sample_every": 5000}
+    assert five.spaced(load_settings("folder", ["sample_every=20"]), 4000) == {"checkpoint_every": 1000}
 
 
 @pytest.mark.slow
@@ -151,6 +154,26 @@ def test_the_size_of_the_set_chooses_the_generator_unless_the_user_has(tmp_path,
     config = small(tmp_path / "a.npz", recipe, steps=1, generator__learning_rate=0.01, **fields)
     picked = Run.open(Settings.from_dict(config.to_dict()), Workdir.at(tmp_path / "run")).settings.to_dict()
     assert (picked["generator"]["architecture"], picked["generator"]["learning_rate"]) == (generator, 0.01)
+
+
+def test_a_regulariser_that_the_user_removed_stays_out_on_a_small_set(data, tmp_path):
+    config = small(data, "folder", steps=1)
+    config.regularisers = {"ada": {}}
+    picked = Run.open(Settings.from_dict(config.to_dict()), Workdir.at(tmp_path / "run")).settings.to_dict()
+    assert (picked["generator"]["architecture"], list(picked["regularisers"])) == ("light", ["ada"])
+
+
+def test_a_dry_run_that_checks_the_data_describes_the_run_that_would_start(data, tmp_path):
+    config = load_config("folder", {"data.source": str(data), "data.image_size": 8, "minutes": 6000})
+    run = Run.open(Settings.from_dict(config.to_dict()), Workdir.at(tmp_path / "run"))
+    assert overview.summary(run.gan, run.mesh) in dry_run(config, check_data=True, workdir=tmp_path / "run")
+
+
+def test_folder_fine_tunes_a_model_with_codes_and_no_frozen_features():
+    source = load_settings("quickstart").fitted(10).to_dict()
+    tuned = inherit_networks(in_recipe_of(load_settings("folder"), source), source).fitted(3)
+    tuned.check_sound()
+    assert tuned.generator.network.code_size and tuned.to_dict()["regularisers"] == source["regularisers"]
 
 
 def test_a_lone_photo_takes_no_part_in_what_is_stored():
