@@ -15,7 +15,8 @@ def get_config() -> ConfigDict:
     config.update(steps=200_000, batch_size=256)
     config.data.flip = True
     config.generator.update(widths=(768, 384, 192, 96), learning_rate=5e-4)
-    config.generator.code_spread = 1.0  # A long run's FID gains more from variety than from safe codes.
+    config.generator.code_spread = 1.0  # A long run's FID gains more from variety than from typical samples.
+    config.loss.generator_class_weight = 1.0
     config.discriminator.update(widths=(384, 256, 384, 512), learning_rate=5e-4)
     config.schedules = {"regularisers": {"pull": {"whole": {"to": 0.1}, "local": {"to": 0.0}}}}
     config.evaluation.weights = "averaged"

@@ -9,7 +9,7 @@ from ml_collections import ConfigDict
 from circlegan_jax import UserError, load_config
 from circlegan_jax.config import default_config, with_feature_critics
 
-RECIPES = ("features", "hinge", "pixels", "fastgan", "light", "r3gan", "circlegan")
+RECIPES = ("features", "hinge", "pixels", "light", "r3gan", "circlegan")
 
 
 def get_config(recipe: str = "features") -> ConfigDict:
@@ -29,12 +29,13 @@ def get_config(recipe: str = "features") -> ConfigDict:
         config = with_feature_critics(config)
     if recipe in ("hinge", "pixels"):  # With no frozen features to hold it, G can answer the circle head with noise.
         config.head, config.loss = {"name": "linear"}, {"name": "hinge"}
+        config.discriminator.classifier = False
     if recipe == "pixels":
         config.discriminator.pretrained = ""
         config.generator.update(architecture="light", latent_size=96, code_size=32)
         config.regularisers.pull.pixels = 10.0
-    if recipe in ("fastgan", "light"):  # Otherwise the size of the set chooses between them.
-        config.generator.architecture = recipe
+    if recipe == "light":
+        config.generator.architecture = "light"
     config.update(steps=100_000, minutes="auto", sample_every=500, checkpoint_every=1_000)
     config.data.image_size = 64  # It has no flips, which would mirror text.
     config.evaluation.update(num_samples=2000, num_reference=2000)

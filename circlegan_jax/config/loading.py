@@ -51,8 +51,9 @@ def with_feature_critics(config: ConfigDict) -> ConfigDict:
     adam = {"beta1": 0.5, "beta2": 0.99, "decay_share": 0.5}
     config.update(batch_size=16, fake_labels="real", simultaneous=True)
     config.generator = {"architecture": "fastgan", "latent_size": 160, "learning_rate": 3e-3, **adam}
-    config.generator.update(code_size=128, code_groups=256, code_spread=0.8, code_noise=0.7)
-    config.discriminator = {"architecture": "features", "classifier": False, "learning_rate": 2e-3, **adam}
+    config.generator.update(code_size=128, code_groups=256, code_spread=0.8, code_noise=0.75)
+    config.discriminator = {"architecture": "features", "learning_rate": 2e-3, **adam}
+    config.loss.generator_class_weight = 4.0
     config.regularisers = {"pull": {}}
     return overridden(config, {})
 

@@ -57,6 +57,7 @@ class Update:
     params: dict[str, Any]  # of the network that is being updated
     key: jax.Array  # random, and this part's own
     values: Values  # this part's own, as `initial_values` first gave them
+    kept: jax.Array | float = 1.0  # the share of each fake's code that is its real's: see `generator.code_noise`
 
 
 @dataclasses.dataclass(frozen=True)

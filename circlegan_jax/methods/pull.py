@@ -38,4 +38,4 @@ class Pull(Regulariser, name="pull"):
         whole = sum(apart(a.mean((1, 2)), b.mean((1, 2))) for a, b in pairs)
         local = sum(apart(a, b) for a, b in pairs[1:])
         pixels = root(jnp.square(pool(real.images - fake.images)).mean((1, 2, 3))).mean()
-        return {"pull": self.whole * whole + self.local * local + self.pixels * pixels}
+        return {"pull": update.kept * (self.whole * whole + self.local * local + self.pixels * pixels)}

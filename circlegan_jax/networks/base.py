@@ -18,7 +18,7 @@ import numpy as np
 from circlegan_jax.layers import Backend, LayerStyle
 from circlegan_jax.support.choices import Choice
 from circlegan_jax.support.errors import UserError
-from circlegan_jax.support.schema import NonNegative, NonNegativeInt, PositiveInt, Rule
+from circlegan_jax.support.schema import NonNegativeInt, PositiveInt, Rule, ZeroToOne
 
 Spread = Annotated[float, Rule("above 0", lambda value: value > 0)]
 
@@ -95,7 +95,7 @@ class GeneratorFamily(Family):
     code_size: NonNegativeInt = 0  # so much of z becomes a code, before the module sees it
     code_groups: PositiveInt = 64  # the most Gaussians from which a sample's code is drawn
     code_spread: Spread = 1.0  # their width, over that of the real codes
-    code_noise: NonNegative = 0.0  # added to a real's code against learning by heart, over the codes' deviation
+    code_noise: ZeroToOne = 0.0  # the share of a real's code that is drawn anew, once G has seen the data often
 
     @property
     def uses_labels(self) -> bool:

@@ -17,8 +17,7 @@ from circlegan_jax.networks.base import GeneratorFamily, Setup
 
 LEAST_MEMBERS, USUAL_MEMBERS = 8, 12  # images behind one Gaussian
 IMAGES_PER_AXIS = 16
-FEW_IMAGES, MANY_IMAGES = 500, 3000  # The noise on codes fades out between these.
-FEW_PASSES, MANY_PASSES = 60, 80  # On a set of any size, it comes in between so many passes over the data.
+PASSES_TO_FULL_NOISE = 20  # over the data. Until G starts to learn images by heart, noise would only cost variety.
 SHRINKAGE = 0.02  # of a Gaussian's covariance towards the whole set's, so that it reaches every direction
 
 
@@ -54,20 +53,30 @@ class Coded(nn.Module):
     num_classes: int
 
     @nn.compact
-    def __call__(self, z: jax.Array, labels: jax.Array, codes: jax.Array | None = None, passes: Any = 0) -> jax.Array:
-        """In training, `codes` are the real images', each seen `passes` times. Otherwise they are drawn from z."""
+    def __call__(self, z: jax.Array, labels: jax.Array, codes: jax.Array | None = None) -> jax.Array:
+        """In training, `codes` come from the real images. Otherwise they are drawn from z."""
         nn.share_scope(self, self.generator)
         end, count = 1 + self.family.code_size, component_count(self.family, self.num_classes)
-        noise = self.variable("frozen", "code_noise", jnp.zeros, end - 1).value if self.family.code_noise else 0
         if codes is None:
             codes = CodePrior(count, self.num_classes, name="prior")(z[:, :end], labels)
-        elif self.family.code_noise:
-            whole_set = self.get_variable("frozen", "prior")["factors"][0] / self.family.code_spread
-            worn = jnp.clip((passes - FEW_PASSES) / (MANY_PASSES - FEW_PASSES), 0, 1)
-            codes += (
-                jnp.maximum(noise, worn * self.family.code_noise * jnp.linalg.norm(whole_set, axis=0)) * z[:, 1:end]
-            )
         return self.generator(jnp.concatenate([0 * z[:, :1], codes, z[:, end:] / 2], 1), labels)
+
+
+def kept_share(family: GeneratorFamily, passes: Any) -> jax.Array:
+    """How much of a code's variance within its Gaussian is still the real image's, after so many passes."""
+    return 1 - family.code_noise * jnp.minimum(passes / PASSES_TO_FULL_NOISE, 1)
+
+
+def noised(
+    prior: dict[str, Any], family: GeneratorFamily, codes: jax.Array, labels: jax.Array, z: jax.Array, kept: jax.Array
+) -> jax.Array:
+    """Each code, partly drawn anew from the nearest of its label's Gaussians, whose moments it keeps."""
+    shares, means = prior["shares"], prior["means"]
+    shares = class_rows(shares, labels) if len(shares) > 1 else shares
+    nearness = 2 * matmul(codes, means.T) - jnp.square(means).sum(1)
+    chosen = jnp.where(shares > 0, nearness, -jnp.inf).argmax(1)
+    fresh = (z[:, 1 : 1 + family.code_size, None] * prior["factors"][chosen]).sum(1) / family.code_spread
+    return means[chosen] + kept**0.5 * (codes - means[chosen]) + (1 - kept) ** 0.5 * fresh
 
 
 def reseated(
@@ -107,14 +116,6 @@ def principal_axes(summaries: np.ndarray, size: int) -> dict[str, np.ndarray]:
     axes = axes * np.maximum(variances, 1e-4 * variances[0] + 1e-12) ** -0.25
     axes /= np.sqrt(np.square(centred @ axes).mean()) + 1e-6
     return {"centre": centre, "axes": np.pad(axes, ((0, 0), (0, size - axes.shape[1]))).astype(np.float32)}
-
-
-def fitted_noise(codes: np.ndarray, family: GeneratorFamily) -> np.ndarray:
-    """Each axis's deviation. Without it, G learns a few images by heart, and draws ghostly blends between them.
-
-    On many images it would only cost variety, until G has seen each of them many times.
-    """
-    return np.interp(len(codes), (FEW_IMAGES, MANY_IMAGES), (family.code_noise, 0)) * codes.std(0)
 
 
 def fitted_prior(

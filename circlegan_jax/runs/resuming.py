@@ -110,13 +110,8 @@ def config_to_resume(config: str, workdir: str, overrides: dict[str, str]) -> st
 
 
 def in_recipe_of(asked: Settings, stored: dict[str, Any]) -> Settings:
-    """`asked`, in the recipe of the model that it goes on from."""
-    return in_recipe(asked, recipe_of(asked.origin.config, stored))
-
-
-def in_recipe(asked: Settings, name: str) -> Settings:
-    """`asked`, with what the user has not set taken from that shipped config."""
-    told = told_fields(asked)
+    """`asked`, with what the user has not set taken from the recipe of the model that it goes on from."""
+    name, told = recipe_of(asked.origin.config, stored), told_fields(asked)
     if name == asked.origin.config or any(among(field, ("*.architecture",)) for field in told):
         return asked
     fields = _fields(load_settings(name))

@@ -13,7 +13,7 @@ import numpy as np
 
 from circlegan_jax.config.settings import Settings
 from circlegan_jax.layers.backend import Backend
-from circlegan_jax.runs.resuming import INTERVALS, in_recipe, is_timed, told_fields
+from circlegan_jax.runs.resuming import INTERVALS, is_timed, told_fields
 from circlegan_jax.support.console import say
 from circlegan_jax.support.errors import UserError
 from circlegan_jax.support.mesh import agreed
@@ -25,7 +25,6 @@ SCALES = (0.5, 0.75, 1, 1.5, 2, 3, 4)
 TUNED_WORK = 300 * 300e9 / 64**2
 H100_RATE = 600e12  # assumed
 SECONDS_APART = dict(zip(INTERVALS, (20, 40), strict=True))  # the least between sample grids, and between saves
-FEWEST_FOR_FASTGAN = 1500  # images. The light G's samples are more typical from 500, and FastGAN's from 3,670.
 USUAL_DELAY = 1.08  # a whole run's mean step, with its logs, saves and slow spells, over a quick step
 
 
@@ -87,20 +86,6 @@ class Budget:
                 choices = [factor * getattr(settings, name) for factor in (1, 2, 5, 10, 20, 50, 100)]
                 widened[name] = next((every for every in choices if self.seconds * every / steps >= least), choices[-1])
         return widened
-
-
-def with_generator_for(images: int, settings: Settings) -> Settings:
-    """Plain `folder` leaves its generator to the size of the set."""
-    if (
-        images >= FEWEST_FOR_FASTGAN
-        or settings.origin.config != "folder"
-        or "generator.widths" in told_fields(settings)
-    ):
-        return settings
-    light = in_recipe(settings, "folder:light")
-    if light is not settings:
-        say(f"Under {FEWEST_FOR_FASTGAN:,} images, folder takes its light generator. folder:fastgan keeps the other.")
-    return light
 
 
 def size_for(work: float, pixels: int, images: int, on_cpu: bool) -> tuple[float, int]:

@@ -8,7 +8,7 @@ import numpy as np
 from jax.experimental import multihost_utils
 
 from circlegan_jax.data.dataset import Dataset
-from circlegan_jax.networks.codes import LEAST_MEMBERS, fitted_noise, fitted_prior
+from circlegan_jax.networks.codes import LEAST_MEMBERS, fitted_prior
 from circlegan_jax.support import mesh as meshes
 from circlegan_jax.support.console import forecasting
 from circlegan_jax.training.gan import GAN
@@ -34,7 +34,7 @@ def calibrated(state: State, gan: GAN, dataset: Dataset, known: dict[str, Any]) 
     frozen, codes = settings.observing.calibrated(gan.setup, batches, known)
     codes, family, of_g = codes[: len(rows)], settings.generator.network, {}
     if family.code_size:
-        of_g = {"prior": fitted_prior(codes, labels[rows], family, classes), "code_noise": fitted_noise(codes, family)}
+        of_g = {"prior": fitted_prior(codes, labels[rows], family, classes)}
     if jax.process_count() > 1:  # Hosts may round differently.
         frozen, of_g = multihost_utils.broadcast_one_to_all((frozen, of_g))
     return dataclasses.replace(

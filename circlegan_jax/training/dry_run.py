@@ -18,7 +18,7 @@ from circlegan_jax.support import files
 from circlegan_jax.support import mesh as meshes
 from circlegan_jax.support.console import duration
 from circlegan_jax.training import counts
-from circlegan_jax.training.budget import USUAL_MINUTES, Budget, matrix_rate, with_generator_for
+from circlegan_jax.training.budget import USUAL_MINUTES, Budget, matrix_rate
 from circlegan_jax.training.feeding import steps_per_dispatch
 from circlegan_jax.training.finetuning import inherit_networks
 from circlegan_jax.training.gan import GAN
@@ -103,12 +103,11 @@ def dry_run(
     found, classes, size = survey(data.source, data.target, data.reading, job, host_gb) if job else UNREAD
     if classes is not None:
         settings = dataclasses.replace(settings, data=dataclasses.replace(data, num_classes=classes))
-    images = size or sys.maxsize
-    settings = settings if settings.finetune_from else with_generator_for(images, settings)
     if devices and settings.minutes == "auto":
         settings = dataclasses.replace(settings, minutes=USUAL_MINUTES[devices.platform])
     if (budget := Budget.of(settings, None, 0, 0)) and settings.is_unsized:
-        settings = budget.sized(settings, images, devices.count if devices else jax.device_count(), bool(devices))
+        count = devices.count if devices else jax.device_count()
+        settings = budget.sized(settings, size or sys.maxsize, count, bool(devices))
     gan, mesh = prepared_for(settings, devices)
     state, data = abstract_state(gan, mesh), gan.settings.data
     params = {"generator": state.generator.params, "discriminator": state.discriminator.params}

@@ -16,7 +16,7 @@ from circlegan_jax.methods import Terms, Update, Verdict
 from circlegan_jax.methods.base import Objective
 from circlegan_jax.methods.discriminator import Discriminator
 from circlegan_jax.networks.base import Setup, deinterleave, interleave
-from circlegan_jax.networks.codes import generator_of
+from circlegan_jax.networks.codes import generator_of, kept_share, noised
 from circlegan_jax.support.errors import UserError
 
 Variables = dict[str, Any]  # by Flax collection. D's "method" has the values of the loss and the regularisers.
@@ -33,6 +33,7 @@ class Inputs:
     key: jax.Array  # for dropout, augmentation and penalties
     real: jax.Array | None = None  # float32 in [-1, 1]
     real_labels: jax.Array | None = None
+    codes: jax.Array | None = None  # those that the fakes are drawn for, which an objective fills in
 
 
 @flax.struct.dataclass
@@ -92,11 +93,18 @@ class GAN:
         _, written = self.discriminator().apply(d, images, rngs=rngs, mutable=["derived"], method="observe")
         return dict(written)
 
-    def generate(self, g: Variables, d: Variables, inputs: Inputs) -> tuple[jax.Array, Variables]:
-        """The fakes, and the collections that G wrote. XLA shares this pass over the reals with D's own."""
-        codes = {}
-        if self.setup.code_size and inputs.real is not None:
-            codes = {"codes": self._observe(d, inputs.real, inputs.key).codes, "passes": self.passes}
+    def with_codes(self, g: Variables, d: Variables, inputs: Inputs) -> Inputs:
+        """XLA shares this pass over the reals with D's own."""
+        if not self.setup.code_size or inputs.real is None:
+            return inputs
+        codes, family = self._observe(d, inputs.real, inputs.key).codes, self.settings.generator.network
+        if family.code_noise:
+            codes = noised(g["frozen"]["prior"], family, codes, inputs.fake_labels, inputs.z, self._kept)
+        return dataclasses.replace(inputs, codes=codes)
+
+    def generate(self, g: Variables, inputs: Inputs) -> tuple[jax.Array, Variables]:
+        """The fakes, and the collections that G wrote."""
+        codes: dict[str, Any] = {} if inputs.codes is None else {"codes": inputs.codes}
         fake, written = self.generator.apply(g, inputs.z, inputs.fake_labels, mutable=_mutable(g), **codes)
         return fake, dict(written)
 
@@ -112,9 +120,8 @@ class GAN:
             seen = self._augmented(d, interleave(inputs.real, fake), inputs.key)
             verdict, written = self._apply(d, seen, labels, inputs.key, paired=True, fakes_only=for_g)
             return *separate(verdict), written
-        codes = self._observe(d, inputs.real, inputs.key).codes  # Those that G was given, whatever D is now shown.
-        views = [
-            self._observe(d, self._augmented(d, images, inputs.key), inputs.key).replace(codes=codes)
+        views = [  # D is told the codes that G was given, whatever it is now shown.
+            self._observe(d, self._augmented(d, images, inputs.key), inputs.key).replace(codes=inputs.codes)
             for images in (inputs.real, fake)
         ]
         seen = jax.tree.map(interleave, *views)
@@ -127,21 +134,28 @@ class GAN:
     def discriminator_objective(self, d: Variables, g: Variables, inputs: Inputs) -> tuple[jax.Array, Outcome]:
         """What a D update minimises: L_D, and the head's side losses."""
         d = self._partly_frozen(d)
-        fake, _ = self.generate(g, d, inputs)
+        inputs = self.with_codes(g, d, inputs)
+        fake, _ = self.generate(g, inputs)
         return self._discriminator_loss(d, inputs, fake, *self.judge(d, inputs, fake))
 
     def generator_objective(self, g: Variables, d: Variables, inputs: Inputs) -> tuple[jax.Array, Outcome]:
-        fake, written = self.generate(g, d, inputs)
+        inputs = self.with_codes(g, d, inputs)
+        fake, written = self.generate(g, inputs)
         on_real, on_fake, _ = self.judge(d, inputs, fake, for_g=True)
         return self._generator_loss(g, d, inputs, fake, on_real, on_fake, written)
 
     def both_objectives(self, g: Variables, d: Variables, inputs: Inputs) -> tuple[tuple[jax.Array, Outcome], ...]:
         """G's and D's, from one pass."""
         d = self._partly_frozen(d)
-        fake, g_wrote = self.generate(g, d, inputs)
+        inputs = self.with_codes(g, d, inputs)
+        fake, g_wrote = self.generate(g, inputs)
         on_real, on_fake, d_wrote = self.judge(d, inputs, fake)
         of_g = self._generator_loss(g, d, inputs, fake, on_real, on_fake, g_wrote)
         return of_g, self._discriminator_loss(d, inputs, fake, on_real, on_fake, d_wrote)
+
+    @property
+    def _kept(self) -> jax.Array:
+        return kept_share(self.settings.generator.network, self.passes)
 
     def _partly_frozen(self, d: Variables) -> Variables:
         if not (blocks := self.settings.discriminator.frozen_blocks):
@@ -201,7 +215,7 @@ class GAN:
 
         view = functools.partial(Update, inputs.real, fake, on_real, on_fake, judge, params)
         return [
-            (part, view(jax.random.fold_in(inputs.key, part.stream + 2), _values_of(part, d)))
+            (part, view(jax.random.fold_in(inputs.key, part.stream + 2), _values_of(part, d), self._kept))
             for part in self.settings.objectives
         ]
 

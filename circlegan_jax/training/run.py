@@ -18,7 +18,7 @@ from circlegan_jax.support import mesh as meshes
 from circlegan_jax.support.console import say
 from circlegan_jax.support.errors import UserError, listing
 from circlegan_jax.training import finetuning
-from circlegan_jax.training.budget import Budget, with_generator_for
+from circlegan_jax.training.budget import Budget
 from circlegan_jax.training.calibration import calibrated
 from circlegan_jax.training.gan import GAN
 from circlegan_jax.training.state import State, abstract_state, initial_state
@@ -86,7 +86,6 @@ class Run:
             data = dataclasses.replace(data, rules=earlier.meta["config"]["data"]["rules"])
         dataset = open_source(data.source, data.target, data.reading, workdir.job())
         say(f"Data: {dataset.describe()}")
-        settings = settings if source else with_generator_for(len(dataset), settings)
         places = {"source": absolute_source(data.source), "data_dir": absolute_source(data.data_dir)}
         located = dataclasses.replace(data, **places, labels=data.reading.labels)  # type: ignore[arg-type]
         if budget:

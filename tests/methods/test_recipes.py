@@ -2,7 +2,6 @@
 
 import dataclasses
 
-import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -98,30 +97,44 @@ def test_a_smaller_spread_narrows_each_mode_and_keeps_its_place_and_share():
     assert (drawn[is_far] @ [1, -1]).std() == pytest.approx(0.5 * 2**0.5, rel=0.1)  # across the line between the modes
 
 
-class Echo(nn.Module):
-    def __call__(self, z, labels):
-        return z[:, 1:3]
+@pytest.mark.parametrize("kept", [1, 0.25, 0])
+def test_a_noised_code_keeps_its_labels_gaussian_and_a_share_of_itself(kept):
+    random, family = np.random.default_rng(0), Light(code_size=2, code_groups=5, code_spread=0.8)
+    group = np.arange(16_000) % 4  # Each label has two modes, and the labels overlap.
+    labels, centres = group % 2, np.array([[0, 0], [1, 1], [0, 12], [1, 13]])
+    rows = centres[group] + random.normal(size=(16_000, 2)) @ [[1, 0.5], [0, 1]]
+    prior = jax.tree.map(jnp.asarray, codes.fitted_prior(rows, labels, family, 2))
+    seen = np.asarray(codes.noised(prior, family, jnp.asarray(rows), labels, random.normal(size=(16_000, 4)), kept))
+    for index, centre in enumerate(centres):
+        own, drawn = rows[group == index], seen[group == index]
+        np.testing.assert_allclose(drawn.mean(0), centre, atol=0.08)
+        np.testing.assert_allclose(np.cov(drawn.T)[0], [1, 0.5], atol=0.1)
+        assert np.corrcoef(own[:, 0], drawn[:, 0])[0, 1] == pytest.approx(kept**0.5, abs=0.05)
 
 
-@pytest.mark.parametrize(("images", "share"), [(100, 0.6), (1750, 0.3), (3000, 0)])
-def test_g_sees_noise_on_the_codes_of_few_images_and_none_on_drawn_codes(images, share):
-    family, z = Light(code_size=2, code_noise=0.6), np.random.default_rng(0).normal(size=(4000, 5))
-    module, rows, labels = codes.Coded(Echo(), family, 0), np.resize([[1.0, 3], [-1, -3]], (images, 2)), np.zeros(4000)
-    variables = module.init(jax.random.key(0), z, labels)
-    variables["frozen"]["code_noise"] = codes.fitted_noise(rows, family)
-    seen = module.apply(variables, z, labels, jnp.ones((4000, 2)))
-    np.testing.assert_allclose([seen.mean(0), seen.std(0)], [[1, 1], [share, 3 * share]], atol=0.08)
-    np.testing.assert_allclose(module.apply(variables, z, labels), z[:, 1:3], atol=1e-6)
+@pytest.mark.slow
+def test_g_and_d_get_the_same_noised_codes_and_the_pull_fades_with_them():
+    gan = make_gan(load_config("folder:pixels", {"data.image_size": 8, "batch_size": 4, "scale": 0.2}), 3)
+    g, d = jax.jit(gan.init)(jax.random.key(0))
+    d["frozen"] = random_like(d["frozen"])
+    batches = np.random.default_rng(0).integers(0, 256, (1, 4, 8, 8, 3), np.uint8), np.array([[2, 2, 0, 2]])
+    inputs = jax.jit(lambda: draw(gan, MESH, jax.random.key(1), batches)[1])()
 
+    @jax.jit
+    def after(passes):
+        aged = dataclasses.replace(gan, passes=passes)
+        coded = aged.with_codes(g, d, inputs)
+        fake, _ = aged.generate(g, coded)
+        on_real, on_fake, _ = aged.judge(d, coded, fake)
+        whole_pull = gan.settings.objectives[-1].generator_terms(Update(None, fake, on_real, on_fake, None, {}, 0, {}))
+        share = aged.generator_objective(g, d, inputs)[1].metrics["loss_g_pull"] / whole_pull["pull"]
+        return [coded.codes, on_real.view.codes, on_fake.view.codes], share
 
-@pytest.mark.parametrize(("passes", "share"), [(59, 0), (70, 0.3), (500, 0.6)])
-def test_the_noise_comes_to_a_large_set_once_g_has_seen_it_often(passes, share):
-    random, family = np.random.default_rng(0), Light(code_size=2, code_groups=2, code_spread=0.8, code_noise=0.6)
-    rows, z = random.normal(size=(4000, 2)) @ [[1, 3], [0, 4]], random.normal(size=(4000, 5))
-    labels = np.zeros(4000, int)
-    frozen = {"prior": codes.fitted_prior(rows, labels, family, 0), "code_noise": codes.fitted_noise(rows, family)}
-    seen = codes.Coded(Echo(), family, 0).apply({"frozen": frozen}, z, labels, jnp.ones((4000, 2)), passes)
-    np.testing.assert_allclose(seen.std(0), [share, 5 * share], rtol=0.05)
+    own, fresh = after(0.0)[0][0], inputs.z[:, 1:33] / 0.8  # A prior that is not yet fitted has means of 0.
+    for passes, kept in [(0.0, 1), (10.0, 0.625), (20.0, 0.25), (900.0, 0.25)]:
+        seen, share = after(passes)
+        np.testing.assert_allclose(seen, [kept**0.5 * own + (1 - kept) ** 0.5 * fresh] * 3, rtol=1e-4, atol=1e-4)
+        assert share == pytest.approx(kept, rel=1e-3)
 
 
 @pytest.mark.slow

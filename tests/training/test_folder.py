@@ -139,28 +139,11 @@ def test_a_timed_run_resumes_repeats_and_goes_on(data, tmp_path, monkeypatch, ca
     assert train(branch, tmp_path / "c").step == 12
 
 
-@pytest.mark.parametrize(
-    ("images", "recipe", "fields", "generator"),
-    [
-        (1499, "folder", {}, "light"),
-        (1500, "folder", {}, "fastgan"),
-        (40, "folder:fastgan", {}, "fastgan"),
-        (40, "folder", {"generator__architecture": "fastgan"}, "fastgan"),
-        (40, "folder", {"generator__widths": (8, 8)}, "fastgan"),
-    ],
-)
-def test_the_size_of_the_set_chooses_the_generator_unless_the_user_has(tmp_path, images, recipe, fields, generator):
-    np.savez(tmp_path / "a.npz", images=np.random.default_rng(0).integers(0, 256, (images, 8, 8, 3), np.uint8))
-    config = small(tmp_path / "a.npz", recipe, steps=1, generator__learning_rate=0.01, **fields)
-    picked = Run.open(Settings.from_dict(config.to_dict()), Workdir.at(tmp_path / "run")).settings.to_dict()
-    assert (picked["generator"]["architecture"], picked["generator"]["learning_rate"]) == (generator, 0.01)
-
-
-def test_a_regulariser_that_the_user_removed_stays_out_on_a_small_set(data, tmp_path):
-    config = small(data, "folder", steps=1)
+def test_a_regulariser_that_the_user_removed_stays_out_of_the_recipe_that_a_run_follows():
+    config = load_config("folder")
     config.regularisers = {"ada": {}}
-    picked = Run.open(Settings.from_dict(config.to_dict()), Workdir.at(tmp_path / "run")).settings.to_dict()
-    assert (picked["generator"]["architecture"], list(picked["regularisers"])) == ("light", ["ada"])
+    followed = in_recipe_of(Settings.from_dict(config.to_dict()), load_settings("folder:light").to_dict()).to_dict()
+    assert (followed["generator"]["architecture"], list(followed["regularisers"])) == ("light", ["ada"])
 
 
 def test_a_dry_run_that_checks_the_data_describes_the_run_that_would_start(data, tmp_path):
@@ -197,7 +180,7 @@ def test_frozen_features_from_rgba_to_a_fine_tuned_export(resnet, tmp_path):
     np.testing.assert_allclose(model.realness(images[:2]), model.realness(images)[:2], atol=1e-5)
     assert not [name for name in saved_leaves(tmp_path / "a") if "derived" in name]
     model = train(load_config("folder", {"steps": 3}), tmp_path / "a")
-    assert (model.step, model.config["generator"]["architecture"]) == (3, "light")
+    assert (model.step, model.config["generator"]["architecture"]) == (3, "fastgan")
     export(tmp_path / "a", tmp_path / "export", discriminator=True)
     assert str(resnet.parent) not in (tmp_path / "export" / "model.json").read_text()
 
