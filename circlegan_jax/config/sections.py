@@ -11,6 +11,7 @@ from circlegan_jax.networks import GeneratorFamily, Setup, TrunkFamily
 from circlegan_jax.networks.base import Family
 from circlegan_jax.networks.resnet import ResNetGeneratorSpec, ResNetTrunkSpec
 from circlegan_jax.support import schema
+from circlegan_jax.support.config_files import is_shipped
 from circlegan_jax.support.schema import BelowOne, NonNegative, NonNegativeInt, PositiveInt, ZeroToOne
 from circlegan_jax.support.sizes import ImageSize, sides
 
@@ -128,6 +129,11 @@ class Origin:
     config: str = ""  # the shipped config that it started from
     overrides: tuple[str, ...] = ()  # the fields that were set by name; "*" for all
     code: tuple[str, ...] = ()  # the files and modules that define its classes from outside the package
+
+    def __post_init__(self) -> None:
+        # The name is run as a config, and a stored one may come from anyone. So any other than ours counts as none.
+        if not is_shipped(self.config):
+            object.__setattr__(self, "config", "")
 
 
 def _names(cls: Any) -> set[str]:

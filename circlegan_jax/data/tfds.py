@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import functools
 import importlib.util
+import json
 import os
 import re
 import resource
@@ -27,6 +28,7 @@ from circlegan_jax.support import files
 from circlegan_jax.support.errors import UserError, first_line, listing
 from circlegan_jax.support.hashing import digest_of
 
+OWN_FEATURES = "tensorflow_datasets."
 INSTALL = "`make setup EXTRAS=tfds`, or `pip install '.[tfds]'` in the checkout"
 
 
@@ -55,9 +57,31 @@ def _check_name(name: str) -> None:
         raise UserError(f"tfds:{name} is not of the form tfds:NAME, tfds:NAME/CONFIG or tfds:NAME:1.2.3.")
 
 
+def _refuse_foreign_features(folder: epath.Path, depth: int = 2) -> None:
+    """TFDS imports whatever module a set's description names for a feature, so a set could choose code to run."""
+
+    def check(entry: dict[str, Any]) -> dict[str, Any]:
+        for key in ("pythonClassName", "python_class_name", *["type"] * ("content" in entry)):
+            if not str(entry.get(key, OWN_FEATURES)).startswith(OWN_FEATURES):
+                raise UserError(f"{path} names a feature from outside TFDS, {entry[key]!r}, which will not be imported.")
+        for value in entry.values():  # An older form nests JSON as text.
+            if isinstance(value, str) and value.lstrip().startswith("{"):
+                with contextlib.suppress(json.JSONDecodeError):
+                    json.loads(value, object_hook=check)
+        return entry
+
+    for path in files.children(folder):
+        if path.name in ("features.json", "dataset_info.json"):
+            with contextlib.suppress(json.JSONDecodeError):  # TFDS cannot read it either, and says so.
+                json.loads(path.read_bytes(), object_hook=check)
+        elif depth and path.is_dir():
+            _refuse_foreign_features(path, depth - 1)
+
+
 def _prepared_builder(name: str, data_dir: str, may_download: bool) -> Any:
     _check_name(name)
     folder = root_folder(data_dir)
+    _refuse_foreign_features(epath.Path(folder) / re.split("[/:]", name)[0])
     try:
         return tfds.core.read_only_builder.builder_from_files(name, data_dir=folder)
     except tfds.core.DatasetNotFoundError:

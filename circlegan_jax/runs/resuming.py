@@ -7,6 +7,7 @@ from typing import Any
 from flax import traverse_util
 
 from circlegan_jax.config import load_settings
+from circlegan_jax.config.sections import Origin
 from circlegan_jax.config.settings import Settings
 from circlegan_jax.data.dataset import Dataset
 from circlegan_jax.runs.checkpoints import Checkpoint
@@ -92,7 +93,7 @@ def recipe_of(name: str, stored: dict[str, Any]) -> str:
     """The shipped config that `name` means for going on from a stored model: a plain `folder` follows its recipe."""
     if name != "folder":
         return name
-    if (own := stored.get("origin", {}).get("config", "")).startswith("folder:"):
+    if (own := Origin(stored.get("origin", {}).get("config", "")).config).startswith("folder:"):
         return own
     if stored["discriminator"]["architecture"] == "features":
         return "folder:light" if stored["generator"]["architecture"] == "light" else name

@@ -42,3 +42,8 @@ def shipped_name(path: pathlib.PurePath, argument: str) -> str:
     """The name that loads this file with this argument. Empty if it is not a shipped config."""
     shipped = str(path.parent) == str(SHIPPED) and path.suffix == ".py"
     return f"{path.stem}:{argument}".removesuffix(":") if shipped else ""
+
+
+def is_shipped(name: str) -> bool:
+    """Whether `name` means a shipped config, and could not be read as any other file's path."""
+    return split_argument(name)[0] in shipped_configs()
