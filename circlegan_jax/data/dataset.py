@@ -83,6 +83,14 @@ class Dataset(Sequence[tuple[np.ndarray, int]]):
             self, read=lambda at: self.read(rows[at]), size=len(rows), labels=labels, digest=digest
         )
 
+    def even_rows(self, count: int, by_class: bool = True) -> np.ndarray:
+        """A fixed random choice of rows, in order, as even among the classes as their sizes allow."""
+        shuffled = np.random.RandomState(0).permutation(self.size)
+        labels = self.labels[shuffled] if by_class else np.zeros(self.size, np.int32)
+        order = np.argsort(labels, kind="stable")
+        place_in_class = np.arange(self.size) - np.searchsorted(labels[order], labels[order])
+        return np.sort(shuffled[order][np.argsort(place_in_class, kind="stable")[:count]])
+
     def relabelled(self, mapping: np.ndarray, class_names: list[str]) -> "Dataset":
         """With each label replaced by `mapping[label]`."""
         labels, digest = mapping[self.labels], digest_of(self.digest, mapping)

@@ -63,7 +63,9 @@ def _refuse_foreign_features(folder: epath.Path, depth: int = 2) -> None:
     def check(entry: dict[str, Any]) -> dict[str, Any]:
         for key in ("pythonClassName", "python_class_name", *["type"] * ("content" in entry)):
             if not str(entry.get(key, OWN_FEATURES)).startswith(OWN_FEATURES):
-                raise UserError(f"{path} names a feature from outside TFDS, {entry[key]!r}, which will not be imported.")
+                raise UserError(
+                    f"{path} names a feature from outside TFDS, {entry[key]!r}, which will not be imported."
+                )
         for value in entry.values():  # An older form nests JSON as text.
             if isinstance(value, str) and value.lstrip().startswith("{"):
                 with contextlib.suppress(json.JSONDecodeError):

@@ -22,6 +22,7 @@ PANELS = {
     "Mean radius": ("radius_",),
     "Mean distance to the pole": ("distance_",),
     "Attention's gamma": ("gamma_",),
+    "Outliers and repeats": ("outliers", "repeats"),
     "Learning rates": ("rate_",),
     "Seconds per step": ("seconds_per_step",),
 }

@@ -32,6 +32,7 @@ class CheckpointWriter:
     def __init__(self, workdir: Workdir, keep_last: int, keep_older: int) -> None:
         self.workdir, self.keep_last, self.keep_older = workdir, keep_last, keep_older
         self.best_steps = {best["step"] for best in workdir.bests()}
+        self.sound_step = workdir.last_sound_step()
         options = ocp.CheckpointManagerOptions(preservation_policy=self, cleanup_tmp_directories=True)  # type: ignore[arg-type]
         self.manager = ocp.CheckpointManager(workdir.checkpoints, options=options)
 
@@ -39,7 +40,7 @@ class CheckpointWriter:
         """Orbax's preservation policy."""
         steps = [checkpoint.step for checkpoint in checkpoints]
         kept = steps_to_keep(steps, self.keep_last, self.keep_older) if steps else set()
-        return [step in kept or step in self.best_steps for step in steps]
+        return [step in kept or step in self.best_steps or step == self.sound_step for step in steps]
 
     def save(self, state: dict[str, Any], standing: dict[str, Any], meta: dict[str, Any]) -> None:
         arrays = {"state": state, "standing": standing}

@@ -23,7 +23,7 @@ from circlegan_jax.support.config_files import split_argument
 from circlegan_jax.support.errors import Damaged, UserError, listing
 from circlegan_jax.support.hashing import digest_of
 
-CONFIG, METRICS, CHECKPOINTS = "config.json", "metrics.jsonl", "checkpoints"
+CONFIG, METRICS, CHECKPOINTS, HEALTH = "config.json", "metrics.jsonl", "checkpoints", "health.json"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -88,7 +88,7 @@ class Workdir:
         scores = self._files_in("scores", ".json")
         paths += [path for path in scores if re.fullmatch(r"\d{7,}-\w{8}", path.stem) and int(path.stem[:-9]) > step]
         if step == 0:
-            named = [self.path / name for name in (METRICS, "best.json", "histograms.json", self.report.name)]
+            named = [self.path / name for name in (METRICS, HEALTH, "best.json", "histograms.json", self.report.name)]
             paths += [path for path in named if path.exists() and path.stat().length]
             paths += [path for path in files.children(self.path) if paths and path.name.startswith("events.out.")]
             paths += [self.path / name for name in (CONFIG, "data.json") if paths and (self.path / name).exists()]
@@ -139,6 +139,18 @@ class Workdir:
 
     def write_bests(self, bests: list[dict[str, Any]]) -> None:
         files.write_json(self.path / "best.json", bests[0] | {"others": bests[1:]})
+
+    def checks(self) -> list[dict[str, Any]]:
+        """What the check of the samples found at each save, oldest first."""
+        return self._read(HEALTH).get("checks", [])
+
+    def write_checks(self, checks: list[dict[str, Any]]) -> None:
+        files.write_json(self.path / HEALTH, {"checks": checks})
+
+    def last_sound_step(self) -> int | None:
+        """The latest kept step whose samples had no fault."""
+        sound = {check["step"] for check in self.checks() if not check["faults"]}
+        return max(sound.intersection(self.kept_steps()), default=None)
 
     def metrics(self) -> list[dict[str, Any]]:
         """The logged rows, without a last one that is still being written or was cut off."""

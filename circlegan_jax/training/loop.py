@@ -26,6 +26,7 @@ from circlegan_jax.training.signals import StopRequests
 from circlegan_jax.training.starting import Compiled, start
 from circlegan_jax.training.state import State
 from circlegan_jax.training.tally import Tally
+from circlegan_jax.training.watch import warning
 
 MOST_QUEUED = 2  # dispatches that an accelerator has yet to finish
 
@@ -53,6 +54,8 @@ def train(config: ConfigDict, workdir: files.PathLike, callbacks: Sequence[Callb
         if run.first_step >= run.settings.steps and not scorer.is_due(run.first_step):
             length = "minutes" if run.settings.minutes else "steps"
             say(f"The run in {folder} has finished, at step {run.first_step:,}. To go on, raise --config.{length}.")
+            if fault := warning(folder):
+                say(fault)
             return load(workdir)
         run, compiled, state, pace = start(run)
         run, step, stop_signal = _train(run, scorer, compiled, state, pace, callbacks)
@@ -60,8 +63,12 @@ def train(config: ConfigDict, workdir: files.PathLike, callbacks: Sequence[Callb
     if step < run.settings.steps or scorer.is_due(step):
         say(f"Stopped, and saved step {step:,} in {folder}. Run the same command to resume.")
         raise Stopped(step, stop_signal)
-    say(f"Finished {step:,} steps. The sample grid is {folder.grid(step)}")
-    say(f"To draw more: {program()} sample {flag} --num=100 --out=grid.png")
+    fault = warning(folder)
+    say(
+        f"Finished {step:,} steps{', but the samples are not sound' * bool(fault)}. "
+        f"The sample grid is {folder.grid(step)}"
+    )
+    say(fault or f"To draw more: {program()} sample {flag} --num=100 --out=grid.png")
     return load(workdir)
 
 

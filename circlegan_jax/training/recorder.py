@@ -1,4 +1,4 @@
-"""All that happens between steps: logging, sample grids and saving."""
+"""All that happens between steps: logging, sample grids, checks of the samples, and saving."""
 
 import contextlib
 import time
@@ -18,11 +18,13 @@ from circlegan_jax.runs.logs import Logs
 from circlegan_jax.runs.saving import CheckpointWriter
 from circlegan_jax.support import files
 from circlegan_jax.support import mesh as meshes
+from circlegan_jax.support.console import say
 from circlegan_jax.support.errors import Diverged, UserError, listing
 from circlegan_jax.training.callbacks import Callback, Progress
 from circlegan_jax.training.run import Run
 from circlegan_jax.training.state import State
 from circlegan_jax.training.tally import Tally
+from circlegan_jax.training.watch import Watch
 
 
 @jax.jit
@@ -35,6 +37,7 @@ class Recorder:
         self.unpack, self.report = unpack, report
         self.run, self.settings, self.config = run, run.settings, run.settings.to_dict()
         self.latest_row: dict[str, float] = {}
+        self.watch = Watch(run)
         self.resources = contextlib.ExitStack()
         self.checkpoints = CheckpointWriter(run.workdir, self.settings.keep_last, self.settings.keep_older)
         self.resources.callback(self.checkpoints.close)
@@ -62,9 +65,10 @@ class Recorder:
 
         scoring = settings.is_due(settings.evaluation.every, step)
         drawing = settings.is_due(settings.sample_every, step)
-        logging = settings.is_due(settings.log_every, step) or scoring
-        saving = settings.is_due(settings.checkpoint_every, step) or scoring or must_save
-        saving = saving or (logging and self._save_is_overdue())
+        checking = settings.is_due(settings.checkpoint_every, step) or scoring
+        logging = settings.is_due(settings.log_every, step) or checking
+        checking = checking or (logging and self._save_is_overdue())
+        saving = checking or must_save  # A stop may have only seconds to save in, and spends none on checking.
         if not (logging or drawing or saving):
             return tally
 
@@ -79,14 +83,14 @@ class Recorder:
         if standing and self.logs:
             counts = {name: values.tolist() for name, values in sums.histograms.items()}
             self.run.workdir.write_histograms(step, counts)
+        health = self._check(step, state, standing) if checking else {}
         if logging:
-            self._log(step, sums)
+            self._log(step, sums, health)
             sums = sums.cleared()
             tally = meshes.place(sums, meshes.replicated(self.run.mesh))
         grid, model = None, None
-        if drawing and self.logs:  # On the host, since the next step reuses the state's memory.
-            variables = jax.tree.map(np.array, {"params": state.average, **standing["averaged"]})
-            model = Model(self.config, variables, self.run.class_names, step, "averaged")
+        if drawing and self.logs:
+            model = self._model(step, state, standing, "averaged")
             self.logs.write_grid(step, grid := model.grid())
         if saving:
             self._save(step, state, standing, sums)
@@ -94,9 +98,27 @@ class Recorder:
             self.report(Progress(step, dict(self.latest_row) if logging else {}, grid, model))
         return tally
 
-    def _log(self, step: int, sums: Tally) -> None:
+    def _model(self, step: int, state: State, standing: dict[str, Any], weights: str) -> Model:
+        """On the host, since the next step reuses the state's memory."""
+        params = state.average if weights == "averaged" else state.generator.params
+        variables = jax.tree.map(np.array, {"params": params, **standing[weights]})
+        return Model(self.config, variables, self.run.class_names, step, weights)
+
+    def _check(self, step: int, state: State, standing: dict[str, Any]) -> dict[str, float]:
+        """The raw weights are checked too: they go bad before their average does, and a branch goes on from them."""
+        check: dict[str, Any] = {"faults": []}
+        self.checkpoints.wait()  # The last sound step may be the one that is still being saved.
+        if self.logs:
+            check = self.watch.check(step, [self._model(step, state, standing, weights) for weights in standing])
+            if news := self.watch.news():
+                say(news)
+        if meshes.agreed(not check["faults"]):
+            self.checkpoints.sound_step = step
+        return {name: check[name] for name in ("outliers", "repeats") if name in check}
+
+    def _log(self, step: int, sums: Tally, health: dict[str, float]) -> None:
         now = time.monotonic()
-        row = sums.means() | {"seconds_per_step": (now - self.logged_at) / (step - self.logged_step)}
+        row = sums.means() | health | {"seconds_per_step": (now - self.logged_at) / (step - self.logged_step)}
         self.logged_step, self.logged_at, self.latest_row = step, now, row
         if self.logs:
             self.logs.write_row(step, row)

@@ -26,6 +26,7 @@ def test_imports_point_down_the_architecture_table():
 
 def test_only_runs_knows_the_workdirs_file_names():
     names = {"config.json", "data.json", "best.json", "histograms.json", "metrics.jsonl", "checkpoints", "scores/"}
+    names.add("health.json")
     for path in PACKAGE.rglob("*.py"):
         texts = {node.value for node in ast.walk(ast.parse(path.read_text())) if isinstance(node, ast.Constant)}
         assert path == PACKAGE / "runs" / "workdir.py" or not names & texts, path
