@@ -11,8 +11,12 @@ import numpy as np
 from circlegan_jax.config.settings import Settings
 from circlegan_jax.methods.discriminator import Discriminator
 from circlegan_jax.models.sampling import CHUNK, Model, padded
+from circlegan_jax.models.texture import Range, textures
 
 STANDING_IMAGES = 256
+# The usual textures are those of the model's own samples, without this share at each end, which may be stripes.
+# Real images are more varied than that, so an image must lie so many times further out to count as unusual.
+USUAL_TAIL, ROOM = 0.1, 1.5
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -20,18 +24,32 @@ class Critic:
     module: Discriminator
     variables: dict[str, Any]
     classes: int
+    usual: Range
+    lowest: float = np.inf  # the realness of the model's least real sample
 
     @classmethod
     def of(cls, model: Model, variables: dict[str, Any]) -> "Critic":
-        """Batch norms take their statistics from the model's own samples, so that no data is needed."""
+        """All that it needs to know of images comes from the model's own samples, so that no data is needed."""
         settings, setup = Settings.from_dict(model.config), model.design.setup
         module, variables = settings.discriminator_module(setup), jax.device_put(variables)
+        samples = model.sample(STANDING_IMAGES)
         if settings.discriminator.network.mixes_images:
-            variables |= _statistics(module, variables, model.sample(STANDING_IMAGES))
-        return cls(module, variables, setup.num_classes)
+            variables |= _statistics(module, variables, samples)
+        critic = cls(module, variables, setup.num_classes, Range.of(textures(samples), USUAL_TAIL))
+        labels = model.labels(STANDING_IMAGES) if model.class_names else None
+        return dataclasses.replace(critic, lowest=float(critic._verdicts(samples, labels)[1].min()))
 
     def __call__(self, images: np.ndarray, labels: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
-        """Each image's embedding and its realness. With no labels, D picks each image's class."""
+        """Each image's embedding and its realness. With no labels, D picks each image's class.
+
+        D can take what it has never seen for real, so an image of unusual texture is put below all usual ones.
+        """
+        embeddings, realness = self._verdicts(images, labels)
+        measured = np.concatenate([textures(images[at : at + CHUNK]) for at in range(0, len(images), CHUNK)])
+        excess = self.usual.excess(measured, ROOM).astype(np.float32)
+        return embeddings, np.where(excess > 0, np.minimum(realness, self.lowest) - excess, realness)
+
+    def _verdicts(self, images: np.ndarray, labels: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
         known = np.full(len(images), -1, np.int32) if labels is None else labels
         chunks = zip(padded(images, CHUNK), padded(known, CHUNK), strict=True)
         parts = [_judge(self.module, self.variables, *chunk, self.classes if labels is None else 0) for chunk in chunks]

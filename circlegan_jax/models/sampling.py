@@ -151,6 +151,7 @@ class Model:
         """How real D finds each image, whatever others come with it. The arguments are those of `embed`.
 
         Under the circle head it runs from -1 at a pole to 0 on the great circle. Other heads give their score.
+        Stripes, noise and blank images are told by their texture, and put below the model's least real sample.
         """
         return self._critic(*self._inputs(images, classes))[1]
 
