@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from circlegan_jax.reporting.pictures import save_attention, save_interpolation, save_samples
     from circlegan_jax.reporting.report import write_report
     from circlegan_jax.runs.loading import export, load
+    from circlegan_jax.studies.study import study
     from circlegan_jax.support.errors import Diverged, Stopped, UserError
     from circlegan_jax.support.runtime import tune_process
     from circlegan_jax.training.callbacks import Progress
@@ -52,6 +53,7 @@ __all__ = [
     "save_projection",
     "save_samples",
     "save_tsne",
+    "study",
     "train",
     "tune_process",
     "write_report",
@@ -64,6 +66,7 @@ _HOMES = {
     "config": ("load_config",),
     "data.sources": ("open_dataset",),
     "data.preparing": ("prepare",),
+    "studies.study": ("study",),
     "training.loop": ("train",),
     "training.dry_run": ("dry_run",),
     "runs.loading": ("export", "load"),

@@ -21,6 +21,7 @@ METHODS = {
     "acgan": "acgan_imagenet128",
     "amgan": "amgan_cifar10",
     "spheregan": "spheregan_cifar10",
+    "r3gan": "folder:r3gan",
 }
 
 
@@ -36,6 +37,10 @@ def get_config(method: str = "") -> ConfigDict:
     config.evaluation.update(weights="averaged", num_samples=5000, classifier_depth=8, classifier_steps=500)
     config.evaluation.class_shares = "reference"
     g, d = config.generator, config.discriminator
+    if method == "r3gan":  # Its blocks are twice as wide inside, and it has neither dropout nor attention.
+        g.update(widths=(32, 16, 8, 8), latent_size=64)
+        d.widths, config.minutes, config.evaluation.num_reference = (8, 8, 16, 32), 0, 0
+        return config
     g.update(widths=(64, 32, 16, 16), latent_size=64, embedding_size=16, batch_multiple=1)
     d.update(widths=(16, 32, 32, 32), dropout=min(d.dropout, 0.1), updates=min(d.updates, 2))
     for network in (g, d):

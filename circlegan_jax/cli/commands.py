@@ -7,7 +7,7 @@ import os
 import shlex
 import signal
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import circlegan_jax
@@ -37,6 +37,17 @@ def train(config: str, overrides: dict[str, str], workdir: str = "", dry_run: bo
     else:
         runtime.COMMAND_START[:] = [began]
         circlegan_jax.train(loaded, workdir or default_workdir(config))
+
+
+def study(overrides: dict[str, str], vary: Sequence[tuple[str, list[str]]] = (), **flags: Any) -> None:
+    from circlegan_jax.studies.workers import worker_count
+
+    if len(dict(vary)) < len(vary):
+        raise circlegan_jax.UserError("Give all of a field's values in one --vary, with commas.")
+    judging = {f"evaluation.{name}": flags.pop(name) for name in ("metrics", "extractor") if name in flags}
+    if worker_count(flags.get("workers")) == 1:  # Otherwise the devices are the workers'.
+        circlegan_jax.tune_process()
+    circlegan_jax.study(overrides=overrides | judging, vary=dict(vary), **flags)
 
 
 def sample(**flags: Any) -> None:

@@ -1,6 +1,7 @@
 """Every command and flag."""
 
 import argparse
+import re
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
@@ -37,6 +38,14 @@ def positive(text: str) -> int:
 def point(text: str) -> tuple[float, float]:
     across, down = text.split(",")
     return float(across), float(down)
+
+
+def variation(text: str) -> tuple[str, list[str]]:
+    """FIELD=A,B. A comma inside brackets belongs to its value."""
+    field, equals, values = text.partition("=")
+    if not (field and equals and values):
+        raise argparse.ArgumentTypeError(f"write FIELD=A,B, not {text!r}")
+    return field, [value.strip() for value in re.split(r",(?![^(\[]*[)\]])", values)]
 
 
 def _model_flags(command: Parser, required: bool = True) -> None:
@@ -120,6 +129,33 @@ def build() -> tuple[Parser, dict[str, Parser]]:
     )
     command.add_argument("--processes", type=positive, default=1, help="for --check_data: how many the job will have")
     command.add_argument("--host_gb", type=float, help="for --check_data: the room on each host of a job in the cloud")
+
+    command = add("study", "train and score several configs over seeds, and write their table")
+    command.add_argument("configs", nargs="*", metavar="CONFIG", help="shipped configs' names, or files")
+    command.add_argument(
+        "--table", metavar="NAME", help="a paper's table, such as cifar10, beside its published scores"
+    )
+    command.add_argument("--out", metavar="DIR", help="where the study lives (default: runs/study)")
+    command.add_argument("--seeds", type=positive, help="how many runs of each (default: 3)")
+    command.add_argument("--config.FIELD", metavar="VALUE", help="override a field in every config")
+    command.add_argument(
+        "--vary",
+        type=variation,
+        action="append",
+        metavar="FIELD=A,B",
+        help="try each value; repeat it for all combinations; FIELD+FIELD=A,B varies two together",
+    )
+    command.add_argument("--metrics", help=f"any of {METRICS} (default: the first config's)")
+    command.add_argument("--extractor", help="as for evaluate (default: the first config's)")
+    command.add_argument("--reference", metavar="SOURCE", help="the real images to score against (default: the data)")
+    command.add_argument(
+        "--equal_compute", action="store_true", help="give each as many steps as the first config's FLOPs pay for"
+    )
+    command.add_argument(
+        "--search_rates", action="store_true", help="choose each one's learning rates first, on a seed of their own"
+    )
+    command.add_argument("--workers", type=positive, help="processes that share the runs (default: one for each GPU)")
+    command.add_argument("--dry_run", action="store_true", help="only say how many hours it would take; needs no data")
 
     command = add("sample", "draw images")
     _drawing_flags(command, 64, "grid.png", kinds="a grid (.png, .jpg, .webp), an .npz, or a folder for PNGs by class")
@@ -241,13 +277,14 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
     rest = list(arguments) or ["--help"]
     if rest[0].startswith("-") and rest[0] not in ("-h", "--help"):
         rest.insert(0, "train")
-    rest, overrides = _without_overrides(rest) if rest[0] == "train" else (rest, {})
+    has_config = rest[0] in ("train", "study")
+    rest, overrides = _without_overrides(rest) if has_config else (rest, {})
     args, unknown = parser.parse_known_args(rest)
     if unknown:
         known = commands[rest[0]].format_usage().replace("[", " ").replace("]", " ").split()
-        hint = " Config fields are set as --config.FIELD=VALUE." if rest[0] == "train" else ""
+        hint = " Config fields are set as --config.FIELD=VALUE." if has_config else ""
         commands[rest[0]].error(
             f"there is no flag {unknown[0]}.{suggestion(unknown[0].partition('=')[0], known) or hint}"
         )
-    args.overrides = overrides if args.command == "train" else None
+    args.overrides = overrides if has_config else None
     return args

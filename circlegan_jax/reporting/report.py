@@ -17,9 +17,9 @@ from circlegan_jax.config.privacy import last_name, without_private_paths
 from circlegan_jax.data.classes import readable
 from circlegan_jax.evaluation.evaluator import shown
 from circlegan_jax.reporting import attention, plots
-from circlegan_jax.reporting.published import published_scores
 from circlegan_jax.runs.loading import load
 from circlegan_jax.runs.workdir import Workdir
+from circlegan_jax.studies.tables import published_scores
 from circlegan_jax.support import files
 
 MAX_FRAMES = 40
@@ -42,6 +42,7 @@ def write_report(workdir: files.PathLike, compare: Sequence[files.PathLike] = ()
         config=public,
         data=data,
         progress=_progress(config, rows),
+        health=_health(run),
         frames=_frames(run),
         reals=run.reals.exists() and _picture(run.reals),
         comparison=others and _comparison([run, *map(Workdir.at, others)]),
@@ -71,6 +72,23 @@ def _progress(config: dict[str, Any], rows: list[dict[str, Any]]) -> str:
     text += f" Speed: {seconds:.3g} s per step (median) at batch {config['batch_size']}."
     left = datetime.timedelta(seconds=round(seconds * (config["steps"] - step)))
     return f"{text} At that speed, {left} to go." if step < config["steps"] else text
+
+
+def _health(run: Workdir) -> dict[str, Any]:
+    if not (checks := run.checks()):
+        return {}
+    latest = checks[-1]
+    by_class = sorted(latest["classes"].items(), key=lambda item: -sum(item[1].values()))
+    return {
+        "latest": latest,
+        "sound_step": run.last_sound_step(),
+        "steps": [(f"{one['step']:,}", *_shares(one), "; ".join(one["faults"]) or "sound") for one in checks[::-1]],
+        "classes": [(readable(name), *_shares(shares)) for name, shares in by_class],
+    }
+
+
+def _shares(found: dict[str, Any]) -> tuple[str, str]:
+    return f"{found['outliers']:.1%}", f"{found['repeats']:.1%}"
 
 
 def _comparison(runs: list[Workdir]) -> dict[str, Any]:

@@ -83,6 +83,11 @@ def prepared_for(settings: Settings, target: Accelerators | None) -> tuple[GAN, 
     return GAN(settings, backend), meshes.make_mesh(target.devices() if target else None)
 
 
+def guessed_seconds(gan: GAN, flops: float, devices: int) -> float:
+    """For an iteration of so many FLOPs on this machine. A CPU's devices share its cores."""
+    return flops / (USUAL_SHARE * (1 if gan.backend.platform == "cpu" else devices) * matrix_rate(gan.backend))
+
+
 def dry_run(
     config: ConfigDict,
     target: str | None = None,
@@ -132,7 +137,6 @@ def dry_run(
         f"Work: {(flops := iteration_flops(gan)) / 1e9:,.1f} GFLOP an iteration at batch {settings.batch_size}."
     )
     if not budget:
-        count = 1 if gan.backend.platform == "cpu" else mesh.size
-        seconds = settings.steps * flops / (USUAL_SHARE * count * matrix_rate(gan.backend))
+        seconds = settings.steps * guessed_seconds(gan, flops, mesh.size)
         lines.append(f"Time: {duration(seconds)} here, by a rough guess. The run measures it in its first seconds.")
     return "\n".join(lines)

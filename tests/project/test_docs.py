@@ -13,7 +13,6 @@ from helpers import ROOT, circlegan, encoded, make_gan, noise, tiny_config, tiny
 
 from circlegan_jax import load_config
 from circlegan_jax.cli.parser import parse
-from circlegan_jax.reporting.published import SCORES
 from circlegan_jax.support.config_files import shipped_configs
 from tools import write_reference
 
@@ -80,11 +79,12 @@ def test_every_command_parses():
 
 def test_every_row_of_the_papers_tables_is_a_valid_config():
     rows = re.findall(r"\| `(--config=.*?)` \|(.*)", PAGES["baselines.md"])
+    printed = set()
     for flags, figures in rows:
         args = parse(shlex.split(flags))
         make_gan(load_config(args.config, args.overrides)).settings.check_sound()
-        if args.config in SCORES and not args.overrides:
-            assert tuple(map(float, figures.replace("|", " ").split())) == SCORES[args.config]
+        printed.add((args.config, tuple(map(float, re.findall(r"\d+\.\d+", figures)))))
+    assert {(row.config, tuple(row.published.values())) for table in TABLES.values() for row in table} <= printed
     assert {parse(shlex.split(flags)).config for flags, _ in rows} >= set(shipped_configs()) - {"folder", "quickstart"}
 
 

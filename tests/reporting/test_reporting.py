@@ -8,8 +8,8 @@ from helpers import circlegan, make_gan
 from PIL import Image
 
 from circlegan_jax import UserError, load, load_config, save_nearest
-from circlegan_jax.reporting.published import published_scores
 from circlegan_jax.runs.workdir import Workdir
+from circlegan_jax.studies.tables import published_scores
 
 
 def test_picture_commands(finished_run, tmp_path):
@@ -76,12 +76,7 @@ def test_published_scores_appear_only_under_the_papers_protocol():
 
     assert shown({"seed": 3}) == {"is": 9.08, "fid": 5.72}
     assert shown(classifier_recipe={"depth": 32, "steps": 64_000})["gan_test"] == 96.1
-    assert (
-        shown({"head.score": "add"})
-        == shown(images=5000)
-        == shown(keep=0.5)
-        == shown(reference_images=2000)
-        == shown(weights="averaged")
-        == {}
-    )
+    assert shown({"head.score": "add"}) == {"is": 9.01, "fid": 5.90}
+    assert shown(images=5000) == shown(keep=0.5) == shown(reference_images=2000) == shown(weights="averaged") == {}
+    assert shown({"head.name": "steady_circle"}) == shown({"head.tau": 2}) == {}
     assert shown({"steps": 100}) == shown(origin="cifar10-jpeg") == shown(reference_digest="b") == {}

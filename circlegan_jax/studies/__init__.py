@@ -1,0 +1,1 @@
+"""Many runs, trained and scored alike, and their table."""
