@@ -20,7 +20,7 @@ _SECTIONS = {
     "code_size code_groups code_spread code_noise group_size average_decay orthogonal_penalty",
     "discriminator.": f"{_PLAYER} decay_share norm joint_batch dropout leak pooling flat_blocks hidden_width "
     "identity_skip updates classifier gradient_penalty frozen_blocks pretrained jitter group_size",
-    "head.": "name score tau without projection bias dimensions moments",
+    "head.": "name score tau hold without projection bias dimensions moments",
     "loss.": "name generator_class_weight dynamic_labels gamma",
 }
 FIELDS = [section + name for section, names in _SECTIONS.items() for name in names.split()]

@@ -220,6 +220,11 @@ class Settings:
                     f"{part.name} needs each image's own gradient, but this D mixes the images of a batch. "
                     "Use discriminator.norm=layer or none, and head.name=linear or sphere."
                 )
+        if self.simultaneous and self.head.holds_norms and d.network.mixes_images:
+            raise UserError(
+                "With simultaneous updates, G's pass through D's batch norms is also D's, so it cannot hold their "
+                "statistics. Set simultaneous=False, discriminator.norm=layer, or head.hold=rms."
+            )
         if self.remat and not (g.recomputes or d.network.recomputes):
             raise UserError(
                 f"remat has nothing to recompute in the {g.name} and {d.network.name} networks. Leave it out."

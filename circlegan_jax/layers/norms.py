@@ -47,10 +47,12 @@ class BatchNorm(Norm):
     """Batch norm, then a ReLU. It trains on each batch's own statistics, and samples on those measured at each save."""
 
     groups: int = 1  # interleaved batches that are normalised apart
+    held: bool = dataclasses.field(default=False, kw_only=True)  # No gradient flows through the statistics.
 
     def statistics(self, x: jax.Array) -> tuple[jax.Array, jax.Array]:
         if self.has_variable("statistics", "mean"):
             return self.get_variable("statistics", "mean"), self.get_variable("statistics", "variance")
+        x = jax.lax.stop_gradient(x) if self.held else x
         if self.groups > 1:
             mean, variance = moments(x.reshape(-1, self.groups, *x.shape[1:]), (0, 2, 3), self.backend.cudnn)
             return jnp.tile(mean, (len(x) // self.groups, 1)), jnp.tile(variance, (len(x) // self.groups, 1))

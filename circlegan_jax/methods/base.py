@@ -37,6 +37,12 @@ class Verdict:
     point: jax.Array | None = None  # what `Model.embed` gives, if not the trunk's embedding
     realness: jax.Array | None = None  # what `Model.realness` gives, if the score depends on the other images
     view: View | None = None  # what the trunk's frozen part saw, if it has one
+    score_for_generator: jax.Array | None = None  # the same values, if G is to get another gradient from them than D
+
+    def for_generator(self) -> "Verdict":
+        """As G's loss is given it."""
+        own = self.score_for_generator
+        return self if own is None else dataclasses.replace(self, score=own)
 
     def class_loss(self) -> jax.Array:
         """The classifier's cross-entropy, or 0 without a classifier."""
@@ -72,6 +78,11 @@ class Head(Choice):
     def sees_labels(self) -> bool:
         """Whether a score depends on the image's label, where the data has classes."""
         return True
+
+    @property
+    def holds_norms(self) -> bool:
+        """Whether G's update takes the statistics of the trunk's batch norms as constants."""
+        return False
 
     def module(self, num_classes: int, style: LayerStyle) -> nn.Module:
         """A module from (embeddings, labels) to a Verdict. `num_classes` is 0 when unconditional."""

@@ -5,6 +5,7 @@ and pushes fakes to the poles. Every rms and mean spans the whole batch of reals
 """
 
 import dataclasses
+from collections.abc import Callable
 from typing import ClassVar, Literal
 
 import flax.linen as nn
@@ -19,6 +20,7 @@ from circlegan_jax.methods.base import Head, Loss, Terms, Verdict, length, root
 from circlegan_jax.support.schema import NonNegative
 
 Score = Literal["real", "add", "mult"]
+Statistic = Literal["rms", "norms"]  # of the batch: that of Eq. 2 and 3, and those of the trunk's batch norms
 LATITUDE_BINS = 360  # from the great circle to the pole, for the report
 TAU = {"real": 5.0, "add": 5.0, "mult": 10.0}
 
@@ -34,7 +36,14 @@ def decompose(v: jax.Array, pivot: jax.Array) -> tuple[jax.Array, jax.Array]:
     return along, length(v - along[:, None] * pivot)
 
 
-def circle_score(along: jax.Array, across: jax.Array, score: Score) -> jax.Array:
+def held_rms(values: jax.Array) -> jax.Array:
+    """The same number, through which no gradient flows."""
+    return stop_gradient(rms(values))
+
+
+def circle_score(
+    along: jax.Array, across: jax.Array, score: Score, rms: Callable[[jax.Array], jax.Array] = rms
+) -> jax.Array:
     """Eq. 2 to 4, from the two lengths of Eq. 1."""
     projected = root(jnp.square(along))
     realness = -projected / rms(projected)  # Eq. 2
@@ -67,6 +76,7 @@ class CircleHead(nn.Module):
     num_classes: int = 0
     score: Score = "real"
     tau: float = 0  # 0: the paper's value for the score
+    holds_rms: bool = False
 
     @nn.compact
     def __call__(self, embeddings: jax.Array, labels: jax.Array | None = None) -> Verdict:
@@ -76,8 +86,10 @@ class CircleHead(nn.Module):
         radius = length(centered)
         along, across = decompose(point := centered / radius[:, None], pivot)
         latitude = jnp.degrees(jnp.arctan2(jnp.abs(along), across))
+        tau = jnp.where(self.tau > 0, self.tau, TAU[self.score])
         return Verdict(
-            score=jnp.where(self.tau > 0, self.tau, TAU[self.score]) * circle_score(along, across, self.score),
+            score=tau * circle_score(along, across, self.score),
+            score_for_generator=tau * circle_score(along, across, self.score, held_rms) if self.holds_rms else None,
             penalties={"radius": radius_loss(radius)},
             side_losses={"center": center_loss(length(stop_gradient(embeddings) - center))},
             monitors={"radius": radius, "latitude": latitude},
@@ -100,15 +112,33 @@ class CircleHead(nn.Module):
 
 @dataclasses.dataclass(frozen=True)
 class Circle(Head, name="circle"):
-    """CircleGAN's head. `score` picks Eq. 2, 4a or 4b, and a `tau` of 0 takes the paper's value for it."""
+    """CircleGAN's head. `score` picks Eq. 2, 4a or 4b, and a `tau` of 0 takes the paper's value for it.
+
+    `hold` names the statistics that G's update takes as constants. The paper holds none.
+    """
 
     score: Score = "real"
     tau: NonNegative = 0.0
+    hold: tuple[Statistic, ...] = ()
     couples_batch = True
     counted_apart: ClassVar[dict[str, str]] = {"centers": "centres"}
 
     def module(self, num_classes: int, style: LayerStyle) -> nn.Module:
-        return CircleHead(num_classes, self.score, self.tau)
+        return CircleHead(num_classes, self.score, self.tau, "rms" in self.hold)
+
+    @property
+    def holds_norms(self) -> bool:
+        return "norms" in self.hold
+
+
+@dataclasses.dataclass(frozen=True)
+class SteadyCircle(Circle, name="steady_circle"):
+    """CircleGAN's head, except that G cannot gain by spoiling a few samples to move the batch's statistics.
+
+    The scores and D's update are the paper's. In G's update, each fake's gradient comes from its own score alone.
+    """
+
+    hold: tuple[Statistic, ...] = ("rms", "norms")
 
 
 @dataclasses.dataclass(frozen=True)

@@ -34,6 +34,7 @@ class Setup:
     backend: Backend = dataclasses.field(default_factory=Backend)
     paired: bool = False  # Reals and fakes alternate in the batch.
     fakes_only: bool = False  # Gradients are wanted only for the fakes among the images, as in G's update.
+    held_norms: bool = False  # No gradient should flow through the statistics of a batch.
     training: bool = True  # False for a trained model, whose trunk should drop nothing out.
     scale: float = 1.0  # for a family that fits its own widths: how much wider than usual
     code_size: int = 0  # of the codes that D gives G

@@ -95,7 +95,7 @@ class Trunk(Network):
     def norm(self) -> MakeNorm:
         if self.spec.norm == "batch":
             groups = 2 if self.built_for.paired and not self.spec.joint_batch else 1
-            return self.make_norm(BatchNorm, leak=self.spec.leak, groups=groups)
+            return self.make_norm(BatchNorm, leak=self.spec.leak, groups=groups, held=self.built_for.held_norms)
         if self.spec.norm == "layer":
             return self.make_norm(LayerNorm, leak=self.spec.leak)
         return lambda name: functools.partial(activate, leak=self.spec.leak)

@@ -40,7 +40,7 @@ FITTED = ("*.widths", "data.num_classes", "minutes", "evaluation.*")  # A run fi
 BRANCHABLE = (
     *("seed", "batch_size", "augment", "data.flip", "*.learning_rate", "*.beta?", "*.epsilon", "*.decay_share"),
     *("*_penalty", "*.average_decay", "*.batch_multiple", "*.updates", "*.dropout", "head.tau", "*weight"),
-    *("loss.gamma", "regularisers.pull.*", "*.jitter"),
+    *("loss.gamma", "regularisers.pull.*", "*.jitter", "head.hold"),
     "schedules.*",
 )
 

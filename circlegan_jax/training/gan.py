@@ -112,20 +112,21 @@ class GAN:
         self, d: Variables, inputs: Inputs, fake: jax.Array, for_g: bool = False
     ) -> tuple[Verdict | None, Verdict, Variables]:
         """D's verdicts on the reals and the fakes, from one pass, and the collections that the pass wrote."""
+        apply = functools.partial(self._apply, d, held_norms=for_g and self.settings.head.holds_norms)
         if inputs.real is None or inputs.real_labels is None:
             seen = self._augmented(d, fake, inputs.key)
-            return None, *self._apply(d, seen, inputs.fake_labels, inputs.key, fakes_only=for_g)
+            return None, *apply(seen, inputs.fake_labels, inputs.key, fakes_only=for_g)
         labels = interleave(inputs.real_labels, inputs.fake_labels)
         if not self.discriminator().observer:
             seen = self._augmented(d, interleave(inputs.real, fake), inputs.key)
-            verdict, written = self._apply(d, seen, labels, inputs.key, paired=True, fakes_only=for_g)
+            verdict, written = apply(seen, labels, inputs.key, paired=True, fakes_only=for_g)
             return *separate(verdict), written
         views = [  # D is told the codes that G was given, whatever it is now shown.
             self._observe(d, self._augmented(d, images, inputs.key), inputs.key).replace(codes=inputs.codes)
             for images in (inputs.real, fake)
         ]
         seen = jax.tree.map(interleave, *views)
-        verdict, written = self._apply(d, seen, labels, inputs.key, "__call__", paired=True)
+        verdict, written = apply(seen, labels, inputs.key, "__call__", paired=True)
         on_real, on_fake = (
             dataclasses.replace(one, view=view) for one, view in zip(separate(verdict), views, strict=True)
         )
@@ -194,7 +195,7 @@ class GAN:
         on_fake: Verdict,
         written: Variables,
     ) -> tuple[jax.Array, Outcome]:
-        views = self._views(d, g["params"], inputs, fake, on_real, on_fake)
+        views = self._views(d, g["params"], inputs, fake, on_real and on_real.for_generator(), on_fake.for_generator())
         metrics = _summed("loss_g", _joined([part.generator_terms(view) for part, view in views]))
         return metrics["loss_g"], _outcome("g", dict(written), metrics)
 

@@ -110,7 +110,7 @@ class Recorder:
         self.checkpoints.wait()  # The last sound step may be the one that is still being saved.
         if self.logs:
             check = self.watch.check(step, [self._model(step, state, standing, weights) for weights in standing])
-            if news := self.watch.news():
+            if step < self.settings.steps and (news := self.watch.news()):  # The last message has the last check's.
                 say(news)
         if meshes.agreed(not check["faults"]):
             self.checkpoints.sound_step = step

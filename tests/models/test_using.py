@@ -2,10 +2,10 @@
 
 import numpy as np
 import pytest
-from helpers import circlegan, tiny_config, untrained
+from helpers import circlegan, noise, tiny_config, untrained
 from PIL import Image
 
-from circlegan_jax import UserError, export, load, train
+from circlegan_jax import Model, UserError, export, load, open_dataset, train
 
 
 @pytest.fixture(scope="module")
@@ -71,7 +71,7 @@ def test_train_tells_callbacks_and_returns_the_model(data, model, tmp_path):
     returned = train(tiny_config(data), tmp_path, [heard.append])
     assert [(one.step, "loss_d" in one.metrics, bool(one.grid)) for one in heard] == [
         (2, True, False),
-        (3, False, True),
+        (3, True, True),
         (4, True, False),
         (6, True, True),
     ]
@@ -83,3 +83,14 @@ def test_a_failing_callback_costs_no_steps(data, tmp_path):
     with pytest.raises(ZeroDivisionError):
         train(tiny_config(data, checkpoint_every=6), tmp_path, [lambda progress: 1 / 0])
     assert load(tmp_path).step == 3
+
+
+def test_stripes_and_noise_rank_below_real_images(finished_run, monkeypatch):
+    """This D has barely learnt, so it is the texture that tells. The samples are as a trained model's would be."""
+    clothes = open_dataset("builtin:fashion_mnist", 8, 3).read(np.arange(512))[0] // 2
+    rows, columns = np.indices((8, 8))
+    stripes = np.uint8([255 * (lines % 2)[..., None] * colour for lines in (rows, columns) for colour in np.eye(3)])
+    spoilt = np.concatenate([stripes, [noise(seed) for seed in range(6)]])
+    monkeypatch.setattr(Model, "sample", lambda _, num: np.concatenate([spoilt, clothes])[:num])
+    model = load(finished_run)
+    assert model.realness(spoilt).max() < np.quantile(model.realness(clothes[256:]), 0.01)

@@ -13,6 +13,7 @@ from helpers import ROOT, circlegan, encoded, make_gan, noise, tiny_config, tiny
 
 from circlegan_jax import load_config
 from circlegan_jax.cli.parser import parse
+from circlegan_jax.studies.tables import TABLES
 from circlegan_jax.support.config_files import shipped_configs
 from tools import write_reference
 
