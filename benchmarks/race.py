@@ -1,19 +1,16 @@
-"""Races recipes of `folder` on the same photos: each one's score against the CPU-seconds that it was given.
+"""Judges the runs of a study, and other trainers' samples, against the CPU-seconds that each was given.
 
-    python -m benchmarks.race --source=PHOTOS --out=race --minutes 5 20 --seeds 3 folder folder:hinge
-    python -m benchmarks.race --source=PHOTOS --out=race --rival "their trainer" 1200 samples.npz
+    circlegan study folder --config.data.source=PHOTOS --vary minutes=2,5,20 --out=race
+    python -m benchmarks.race race --rival "their trainer" 1200 samples.npz
 
-The same command goes on from where it stopped. --out gets race.json, race.png, and real photos beside each run's.
+The study's folder gets race.json, race.png, and real photos beside each entrant's.
 """
 
 import argparse
+import csv
 import functools
 import json
-import os
 import pathlib
-import subprocess
-import sys
-import time
 from typing import Any
 
 import jax
@@ -25,7 +22,7 @@ import circlegan_jax
 from circlegan_jax.data import grids
 from circlegan_jax.data.images import CORES, as_rgb
 from circlegan_jax.evaluation import dinov2, metrics, neighbours, weights
-from circlegan_jax.support import hub
+from circlegan_jax.support import files, hub
 
 COUNT, SIDE = 1000, 112  # small enough to score a run in seconds, and so unlike any published protocol
 
@@ -74,34 +71,15 @@ class Judge:
         }
 
 
-def entered(args: argparse.Namespace, judge: Judge, recipe: str, minutes: float, seed: int) -> dict[str, Any]:
-    """Trains through the command, from an empty cache, so that decoding and compiling count."""
-    workdir = args.out / f"{recipe.replace(':', '_')}-{minutes:g}-{seed}"
-    if workdir.exists():
-        raise SystemExit(f"{workdir} holds a run that was cut short, whose time is unknown. Remove it.")
-    fields = [f"data.source={args.source}", f"data.image_size={args.image_size}", f"minutes={minutes}", f"seed={seed}"]
-    command = ["-m", "circlegan_jax", f"--config={recipe}", f"--workdir={workdir}"]
-    command += [f"--config.{field}" for field in (*fields, *args.set)]
-    start = time.monotonic()
-    subprocess.run([sys.executable, *command], check=True, env=os.environ | {"CIRCLEGAN_CACHE": f"{workdir}.cache"})
-    seconds, model = time.monotonic() - start, circlegan_jax.load(workdir)
-    on_cpu = jax.default_backend() == "cpu"
-    cost = {"seconds": round(seconds), "charged": round(seconds * (CORES if on_cpu else 1))}
-    scores = judge.score(judge.samples_of(model), f"{workdir}.png")
-    return {"name": recipe, "minutes": minutes, "seed": seed, "steps": model.step, **cost, **scores}
-
-
 def plot(results: list[dict[str, Any]], path: pathlib.Path) -> None:
     figure = Figure((10, 3.8), layout="constrained")
     titles = {"distance": "distance (lower is better)", "coverage": "coverage (higher is better)"}
     for axes, (score, title) in zip(figure.subplots(1, 2), titles.items(), strict=True):
         for index, name in enumerate(dict.fromkeys(result["name"] for result in results)):
             own = [result for result in results if result["name"] == name]
-            budgets = [
-                [one for one in own if one["minutes"] == minutes] for minutes in sorted({r["minutes"] for r in own})
-            ]
-            means = [[np.mean([one[key] for one in group]) for group in budgets] for key in ("charged", score)]
-            axes.plot(*means, "_-", color=f"C{index}", markersize=16)
+            costs = sorted({one["charged"] for one in own})
+            means = [np.mean([one[score] for one in own if one["charged"] == cost]) for cost in costs]
+            axes.plot(costs, means, "_-", color=f"C{index}", markersize=16)
             axes.plot(
                 [one["charged"] for one in own], [one[score] for one in own], "o", color=f"C{index}", ms=4, label=name
             )
@@ -116,41 +94,28 @@ def plot(results: list[dict[str, Any]], path: pathlib.Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("recipes", nargs="*", metavar="CONFIG")
-    parser.add_argument("--source", required=True)
-    parser.add_argument("--out", type=pathlib.Path, required=True)
-    parser.add_argument("--image_size", default="64")
-    parser.add_argument("--minutes", type=float, nargs="+", default=[5])
-    parser.add_argument("--seeds", type=int, default=1)
-    parser.add_argument("--set", action="append", default=[], metavar="FIELD=VALUE")
+    parser.add_argument("study", type=pathlib.Path)
     parser.add_argument("--judge", default="", help="a local copy of facebook/dinov2-small")
     parser.add_argument("--rival", nargs=3, action="append", default=[], metavar=("NAME", "CPU_SECONDS", "SAMPLES"))
     args = parser.parse_args()
-    os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # The judge shares a GPU with each run.
-    args.out.mkdir(parents=True, exist_ok=True)
-    course, terms = args.out / "course.json", json.dumps([args.source, args.image_size, args.set])
-    if course.exists() and course.read_text() != terms:
-        raise SystemExit(f"{args.out} holds a race with other --source, --image_size or --set. Use a new --out.")
-    course.write_text(terms)
-    judge, file = Judge(circlegan_jax.open_dataset(args.source, args.image_size, 3), args.judge), args.out / "race.json"
-    results = json.loads(file.read_text()) if file.exists() else []
+    rows = [row for row in csv.DictReader((args.study / "table.csv").open()) if row["status"] != "diverged"]
+    data = circlegan_jax.load(args.study / rows[0]["workdir"]).config["data"]
+    judge, results = Judge(circlegan_jax.open_dataset(data["source"], data["image_size"], 3), args.judge), []
 
-    def record(result: dict[str, Any]) -> None:
-        results.append(result)
-        file.write_text("[\n" + ",\n".join(map(json.dumps, results)) + "\n]\n")
-        print(json.dumps(result), flush=True)
-        plot(results, args.out / "race.png")
+    def enter(name: str, charged: float, images: np.ndarray, **facts: Any) -> None:
+        scores = judge.score(images, str(args.study / f"entrant{len(results)}.png"))
+        results.append({"name": name, "charged": round(charged), **facts, **scores})
+        print(json.dumps(results[-1]), flush=True)
 
-    for name, seconds, samples in args.rival:
-        entrant = {"name": name, "minutes": float(seconds) / 60, "samples": pathlib.Path(samples).stem}
-        if not any(entrant.items() <= result.items() for result in results):
-            scores = judge.score(np.load(samples)["images"], f"{args.out / str(entrant['samples'])}.png")
-            record({**entrant, "charged": int(seconds), **scores})
-    for entry in (
-        (recipe, minutes, seed) for recipe in args.recipes for minutes in args.minutes for seed in range(args.seeds)
-    ):
-        if entry not in [(result["name"], result["minutes"], result.get("seed")) for result in results]:
-            record(entered(args, judge, *entry))
+    for row in rows:  # A budget pays for compiling too, and for every core.
+        model = circlegan_jax.load(args.study / row["workdir"])
+        seconds = 60 * model.config["minutes"] or float(row["seconds"])
+        charged = seconds * (CORES if jax.default_backend() == "cpu" else 1)
+        enter(row["config"], charged, judge.samples_of(model), workdir=row["workdir"], steps=model.step)
+    for name, charged, samples in args.rival:
+        enter(name, float(charged), np.load(samples)["images"])
+    files.write_json(args.study / "race.json", {"entrants": results})
+    plot(results, args.study / "race.png")
 
 
 if __name__ == "__main__":
