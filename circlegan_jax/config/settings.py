@@ -220,6 +220,11 @@ class Settings:
                     f"{part.name} needs each image's own gradient, but this D mixes the images of a batch. "
                     "Use discriminator.norm=layer or none, and head.name=linear or sphere."
                 )
+            if part.needs_features and not d.network.pretrained_on_imagenet:
+                raise UserError(
+                    f"regularisers.{part.name} as it is works on pretrained features, and this D has none. "
+                    "Use --config=folder:pixels, or for a pull on pixels, set regularisers.pull.pixels=10."
+                )
         if self.simultaneous and self.head.holds_norms and d.network.mixes_images:
             raise UserError(
                 "With simultaneous updates, G's pass through D's batch norms is also D's, so it cannot hold their "

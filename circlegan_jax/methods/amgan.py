@@ -14,10 +14,11 @@ FAKE = -1
 
 
 def surprise(verdict: Verdict, target: jax.Array | int | None) -> jax.Array:
-    """The mean of -log p(target) over the K + 1 classes."""
+    """The mean of -log p(target) over the K + 1 classes. If D scores patches, the image's score is their mean."""
     assert verdict.logits is not None and target is not None
-    log_p = jax.nn.log_softmax(jnp.column_stack([verdict.logits, -verdict.score]))
-    targets = jnp.broadcast_to(target, verdict.score.shape)
+    score = verdict.score.reshape(len(verdict.logits), -1).mean(1)
+    log_p = jax.nn.log_softmax(jnp.column_stack([verdict.logits, -score]))
+    targets = jnp.broadcast_to(target, score.shape)
     return -jnp.take_along_axis(log_p, targets[:, None], axis=1).mean()
 
 

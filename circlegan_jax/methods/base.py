@@ -96,6 +96,7 @@ class Objective(Choice):
     fakes_take_real_labels: ClassVar[bool] = False  # In D's update, fake i is drawn for the class of real i.
     per_image: ClassVar[bool] = False  # It needs each image's score to depend on that image alone.
     needs_codes: ClassVar[bool] = False  # It compares each fake with the real whose code it was drawn for.
+    needs_features: ClassVar[bool] = False  # It does nothing unless D looks through a pretrained network.
 
     def discriminator_terms(self, update: Update) -> Terms:
         """Named scalars to add to D's loss."""
@@ -125,7 +126,7 @@ class Objective(Choice):
 
 @dataclasses.dataclass(frozen=True)
 class Regulariser(Objective):
-    """An addition to any loss. A run may have several: `config.regularisers = {"NAME": {"FIELD": VALUE}}`."""
+    """An addition to any loss. A run may have several: `config.regularisers.NAME = {"FIELD": VALUE}` adds one."""
 
     registry: ClassVar[dict[str, type["Regulariser"]]] = {}
 

@@ -30,6 +30,10 @@ class Pull(Regulariser, name="pull"):
     def needs_codes(self) -> bool:  # type: ignore[override]
         return bool(self.whole or self.local or self.pixels)
 
+    @property
+    def needs_features(self) -> bool:  # type: ignore[override]
+        return self.needs_codes and not self.pixels
+
     def generator_terms(self, update: Update) -> Terms:
         if not (update.on_real and update.on_real.view and update.on_fake.view):  # Its weights are all 0.
             return {}

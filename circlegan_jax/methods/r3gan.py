@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from circlegan_jax.layers.convolutions import matmul
 from circlegan_jax.layers.kernels import LayerStyle
 from circlegan_jax.methods.base import Head, Loss, Terms, Update, Verdict
-from circlegan_jax.networks.base import interleave
+from circlegan_jax.networks.base import deinterleave, interleave
 from circlegan_jax.networks.r3gan import scaled_normal
 from circlegan_jax.support.schema import NonNegative
 
@@ -49,12 +49,13 @@ class R3GANLoss(Loss, name="r3gan"):
 
         def total(images: jax.Array) -> tuple[jax.Array, jax.Array]:
             scores = update.judge(images, labels, update.key).score
-            return scores.sum(), scores.reshape(-1, 2)
+            return scores.sum(), scores
 
         # The loss takes its scores from the penalty's own pass, so the other pass needs no gradient.
         slopes, scores = jax.grad(total, has_aux=True)(interleave(update.real, update.fake))
         r1, r2 = self.gamma / 2 * jnp.square(slopes).sum((1, 2, 3)).reshape(-1, 2).mean(0)
-        return {"adversarial": nn.softplus(scores[:, 1] - scores[:, 0]).mean(), "r1": r1, "r2": r2}
+        of_reals, of_fakes = deinterleave(scores)
+        return {"adversarial": nn.softplus(of_fakes - of_reals).mean(), "r1": r1, "r2": r2}
 
     def generator(self, real: Verdict | None, fake: Verdict) -> Terms:
         assert real is not None

@@ -80,7 +80,7 @@ def _fit(path: tuple[str, ...], ours: jax.Array, theirs: Any, their_classes: lis
     if theirs is None or path[0] == "method":
         return None
     is_norm_table = path[-1] in ("scale", "shift") and 2 in (ours.ndim, theirs.ndim)
-    in_generator_table = is_norm_table or path[1:] == ("embedding", "kernel")
+    in_generator_table = is_norm_table or path[1:] in (("embedding",), ("embedding", "kernel"))
     if in_generator_table and theirs.shape[-1] == ours.shape[-1]:
         table = np.atleast_2d(theirs)
         rows = dict(zip(their_classes, table, strict=False)) if theirs.ndim == 2 else {}

@@ -26,6 +26,8 @@ def summary(gan: GAN, mesh: jax.sharding.Mesh) -> str:
     totals = ", ".join(f"{name} {count:,}" for name, count in parameter_totals(gan, mesh).items())
     devices = f"{mesh.size} x {mesh.devices.flat[0].device_kind}, {np.dtype(gan.backend.dtype).name}"
     method = f"{gan.settings.head.name} head, {gan.settings.loss.name} loss"
+    if regularisers := [part.name for part in gan.settings.regularisers]:
+        method += f", with {' and '.join(regularisers)}"
     return f"Method: {method}. Parameters: {totals}. Devices: {devices}."
 
 

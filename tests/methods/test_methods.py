@@ -8,7 +8,7 @@ from helpers import flat, random_like
 from scipy.special import log_expit, log_softmax
 
 from circlegan_jax.layers.kernels import LayerStyle
-from circlegan_jax.methods import Head, Loss, Verdict, augment
+from circlegan_jax.methods import Head, Loss, Update, Verdict, augment
 from circlegan_jax.methods.penalties import gradient_penalty, orthogonal_penalty
 from circlegan_jax.methods.sphere import distance_to_north
 
@@ -54,6 +54,21 @@ def test_losses(name, options, loss_d, loss_g):
     loss = Loss.registry[name](**options)
     assert sum(loss.discriminator(real, fake).values()) == pytest.approx(loss_d, abs=1e-5)
     assert sum(loss.generator(real, fake).values()) == pytest.approx(loss_g, abs=1e-5)
+
+
+@pytest.mark.parametrize("name", [name for name, cls in Loss.registry.items() if "circlegan_jax" in cls.__module__])
+def test_every_loss_takes_patches_that_agree_as_it_takes_their_image(name):
+    def adversarial_terms(patches):
+        def judge(images, labels, key, logits=None):
+            score = images[:, 0, 0, 0]
+            return Verdict(jnp.stack([score] * patches, 1) if patches else score, logits=logits, labels=labels)
+
+        real, fake = (jnp.reshape(scores, (6, 1, 1, 1)) for scores in (R, F))
+        verdicts = judge(real, R_LABELS, KEY, R_LOGITS), judge(fake, F_LABELS, KEY, F_LOGITS)
+        update, loss = Update(real, fake, *verdicts, judge, {}, KEY, {}), Loss.registry[name]()
+        return [terms(update)["adversarial"] for terms in (loss.discriminator_terms, loss.generator_terms)]
+
+    np.testing.assert_allclose(adversarial_terms(4), adversarial_terms(0), rtol=1e-5)
 
 
 def judged(name, **options):

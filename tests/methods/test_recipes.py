@@ -8,12 +8,15 @@ import numpy as np
 import pytest
 import scipy.ndimage
 from helpers import make_gan, random_like, relative_error
+from scipy.spatial.distance import cosine
 
 from circlegan_jax import UserError, load_config
 from circlegan_jax.layers import Backend
 from circlegan_jax.methods import Update, Verdict, ada
+from circlegan_jax.methods.pull import Pull
 from circlegan_jax.methods.r3gan import R3GANLoss
 from circlegan_jax.networks import codes, frozen_resnet, r3gan
+from circlegan_jax.networks.base import View
 from circlegan_jax.networks.light import Light
 from circlegan_jax.support import mesh as meshes
 from circlegan_jax.training.overview import parameter_totals
@@ -113,6 +116,20 @@ def test_a_noised_code_keeps_its_labels_gaussian_and_a_share_of_itself(kept):
 
 
 @pytest.mark.slow
+def test_the_pull_matches_its_formula():
+    random = np.random.default_rng(0)
+    shapes = (2, 3, 4, 4, 3), (2, 3, 4, 4, 5), (2, 3, 2, 2, 7)
+    images, shallow, deep = (random.normal(size=shape).astype(np.float32) for shape in shapes)
+    verdicts = [Verdict(np.zeros(3), view=View(images[side], [shallow[side], deep[side]])) for side in (0, 1)]
+    found = Pull(4, 2, 3).generator_terms(Update(*images, *verdicts, None, {}, 0, {}, kept=0.5))["pull"]
+
+    whole = sum(np.mean(list(map(cosine, *maps.mean((2, 3))))) for maps in (shallow, deep))
+    local = np.mean(list(map(cosine, *deep.reshape(2, -1, 7))))
+    halved = (images[0] - images[1]).reshape(3, 2, 2, 2, 2, 3).mean((2, 4))
+    pixels = np.sqrt(np.square(halved).mean((1, 2, 3))).mean()
+    assert float(found) == pytest.approx(0.5 * (4 * whole + 2 * local + 3 * pixels), rel=1e-5)
+
+
 def test_g_and_d_get_the_same_noised_codes_and_the_pull_fades_with_them():
     gan = make_gan(load_config("folder:pixels", {"data.image_size": 8, "batch_size": 4, "scale": 0.2}), 3)
     g, d = jax.jit(gan.init)(jax.random.key(0))
@@ -221,13 +238,14 @@ def test_ada_changes_as_many_images_as_its_probability_says(channels):
     [
         ("cifar10", {"generator.code_size": 8}, "Codes need fake_labels"),
         ("folder", {"generator.code_size": 0}, "pull needs codes"),
+        ("folder", {"discriminator.pretrained": ""}, "pull as it is works on pretrained features"),
         ("folder", {"discriminator.updates": 2}, "must be 1"),
         ("folder", {"discriminator.widths": (8,) * 6}, "2 to 5 numbers"),
     ],
 )
 def test_parts_that_do_not_go_together_are_refused(name, overrides, message):
     with pytest.raises(UserError, match=message):
-        make_gan(load_config(name, overrides))
+        make_gan(load_config(name, overrides)).settings.check_sound()
 
 
 def test_a_run_is_not_scored_by_imagenets_classes_if_its_critic_knows_them():

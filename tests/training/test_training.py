@@ -18,6 +18,7 @@ from helpers import (
     kept_steps,
     make_gan,
     metrics,
+    random_like,
     saved_leaves,
     stop_at,
     tiny_config,
@@ -26,12 +27,14 @@ from helpers import (
 )
 from tensorboardX.proto.event_pb2 import Event
 
-from circlegan_jax import Stopped, UserError, load, train
+from circlegan_jax import Stopped, UserError, load, load_config, train
 from circlegan_jax.config import load_settings
 from circlegan_jax.layers.backend import Backend
 from circlegan_jax.runs import saving
+from circlegan_jax.support import mesh as meshes
 from circlegan_jax.training import feeding, recorder, starting
-from circlegan_jax.training.finetuning import inherit_networks
+from circlegan_jax.training.finetuning import inherit_networks, transfer
+from circlegan_jax.training.state import abstract_state
 from circlegan_jax.training.step import TrainStep
 
 
@@ -220,6 +223,15 @@ def test_fine_tuning_keeps_what_fits(run, tmp_path, capsys):
     shutil.rmtree(run)
     train(config, tmp_path / "tuned")
     assert "has finished" in capsys.readouterr().out
+
+
+def test_fine_tuning_r3gan_keeps_its_class_embedding_by_name():
+    config = load_config("folder:r3gan", {"data.image_size": 8, "scale": 0.25})
+    theirs = random_like(jax.eval_shape(make_gan(config, 3).init, jax.random.key(0))[0])
+    fresh = abstract_state(make_gan(config, 2), mesh := meshes.make_mesh())
+    fresh = meshes.place(random_like(fresh, seed=1), meshes.replicated(mesh))
+    state, table = transfer(fresh, theirs, {}, ["a", "b", "c"], ["new", "b"]), theirs["params"]["embedding"]
+    np.testing.assert_allclose(state.generator.params["embedding"], [table.mean(0), table[1]])
 
 
 def test_fine_tuning_takes_the_sources_image_size_unless_told():
