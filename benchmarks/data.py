@@ -21,9 +21,9 @@ from PIL import Image
 
 from circlegan_jax import open_dataset
 from circlegan_jax.data.dataset import Dataset
-from circlegan_jax.data.images import Target
-from circlegan_jax.data.prepared import write_prepared
+from circlegan_jax.data.pixels.images import Target
 from circlegan_jax.data.records import Record, Records
+from circlegan_jax.data.store.prepared import write_prepared
 from circlegan_jax.data.stream import Stream
 
 

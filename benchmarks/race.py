@@ -20,7 +20,7 @@ from matplotlib.ticker import LogLocator, NullLocator
 
 import circlegan_jax
 from circlegan_jax.data import grids
-from circlegan_jax.data.images import CORES, as_rgb
+from circlegan_jax.data.pixels.images import CORES, as_rgb
 from circlegan_jax.evaluation import dinov2, metrics, neighbours, weights
 from circlegan_jax.support import files, hub
 

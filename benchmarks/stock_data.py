@@ -23,8 +23,8 @@ from tensorflow_datasets.proto import tf_example_pb2
 from benchmarks.data import stream_rate
 from circlegan_jax import open_dataset
 from circlegan_jax.data.classes import ASSETS
-from circlegan_jax.data.images import CORES
-from circlegan_jax.data.tfrecord import checksum
+from circlegan_jax.data.formats.tfrecord import checksum
+from circlegan_jax.data.pixels.images import CORES
 
 SIZES = ((500, 375), (375, 500), (500, 333), (640, 480), (200, 150), (1024, 768), (90, 70), (500, 375))
 FILES = 40

@@ -126,7 +126,7 @@ def prepare(**flags: Any) -> None:
 def download(source: str, data_dir: str = "", manual_dir: str = "") -> None:
     os.environ.update(CUDA_VISIBLE_DEVICES="", JAX_PLATFORMS="cpu")  # TensorFlow would take the accelerator.
 
-    from circlegan_jax.data import tfds
+    from circlegan_jax.data.formats import tfds
 
     tfds.download(source.removeprefix("tfds:"), data_dir, manual_dir)
     print(f"{source} is ready in {tfds.root_folder(data_dir)}.")

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 from circlegan_jax.data.classes import class_list
-from circlegan_jax.data.images import Target
+from circlegan_jax.data.pixels.images import Target
 from circlegan_jax.data.reading import Reading
 from circlegan_jax.networks import GeneratorFamily, Setup, TrunkFamily
 from circlegan_jax.networks.base import Family

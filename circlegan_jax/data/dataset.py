@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from circlegan_jax.data.classes import chosen_classes, readable
-from circlegan_jax.data.fitting import fitting_notes
-from circlegan_jax.data.images import Target, stack_on_all_cores, to_pixels
+from circlegan_jax.data.pixels.fitting import fitting_notes
+from circlegan_jax.data.pixels.images import Target, stack_on_all_cores, to_pixels
 from circlegan_jax.support.errors import UserError, listing
 from circlegan_jax.support.hashing import digest_of
 

@@ -11,7 +11,7 @@ from PIL import Image, ImageDraw, ImageFont, PngImagePlugin
 
 from circlegan_jax.data.classes import readable
 from circlegan_jax.data.dataset import Dataset
-from circlegan_jax.data.images import as_rgb
+from circlegan_jax.data.pixels.images import as_rgb
 from circlegan_jax.support import files, outputs
 from circlegan_jax.support.errors import UserError
 

@@ -10,14 +10,16 @@ from typing import Any
 from etils import epath
 from filelock import FileLock
 
-from circlegan_jax.data import cache, folders, grids, prepared, sources
+from circlegan_jax.data import grids, sources
 from circlegan_jax.data.classes import Classes
 from circlegan_jax.data.dataset import Dataset
-from circlegan_jax.data.images import Target
+from circlegan_jax.data.formats import folders
+from circlegan_jax.data.formats.tfds_opening import TFDSImages
+from circlegan_jax.data.pixels.images import Target
 from circlegan_jax.data.reading import Reading
 from circlegan_jax.data.records import Record, Records
 from circlegan_jax.data.sources import Source
-from circlegan_jax.data.tfds_opening import TFDSImages
+from circlegan_jax.data.store import cache, prepared
 from circlegan_jax.support import files
 from circlegan_jax.support.errors import UserError
 from circlegan_jax.support.hashing import digest_of

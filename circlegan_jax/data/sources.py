@@ -12,13 +12,14 @@ from typing import Any
 import numpy as np
 from etils import epath
 
-from circlegan_jax.data import arrays, cache, folders, prepared
 from circlegan_jax.data.classes import ASSETS, Classes, class_list
 from circlegan_jax.data.dataset import Dataset
-from circlegan_jax.data.images import Target
+from circlegan_jax.data.formats import arrays, folders
+from circlegan_jax.data.formats.tfds_opening import Job, TFDSImages
+from circlegan_jax.data.layouts.splits import MissingSplit, split_name
+from circlegan_jax.data.pixels.images import Target
 from circlegan_jax.data.reading import Reading
-from circlegan_jax.data.splits import MissingSplit, split_name
-from circlegan_jax.data.tfds_opening import Job, TFDSImages
+from circlegan_jax.data.store import cache, prepared
 from circlegan_jax.support import files
 from circlegan_jax.support.errors import UserError, listing
 from circlegan_jax.support.hashing import digest_of

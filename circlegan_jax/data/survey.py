@@ -3,11 +3,12 @@
 import math
 from typing import NamedTuple
 
-from circlegan_jax.data import cache, prepared, sources
+from circlegan_jax.data import sources
 from circlegan_jax.data.classes import chosen_classes
-from circlegan_jax.data.images import Target, is_image_name
+from circlegan_jax.data.formats.tfds_opening import Job, TFDSImages
+from circlegan_jax.data.pixels.images import Target, is_image_name
 from circlegan_jax.data.reading import Reading
-from circlegan_jax.data.tfds_opening import Job, TFDSImages
+from circlegan_jax.data.store import cache, prepared
 from circlegan_jax.support import files
 from circlegan_jax.support.errors import UserError
 from circlegan_jax.support.hashing import digest_of

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from PIL import Image
 
-from circlegan_jax.data.images import stack_on_all_cores
+from circlegan_jax.data.pixels.images import stack_on_all_cores
 from circlegan_jax.layers.convolutions import convolve, matmul
 
 SIZE, PATCH, HEAD_WIDTH = 224, 14, 64

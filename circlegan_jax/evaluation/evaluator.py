@@ -11,7 +11,7 @@ from circlegan_jax.config.sections import EvaluationSettings
 from circlegan_jax.config.settings import Settings
 from circlegan_jax.data.classes import folder_name, readable
 from circlegan_jax.data.dataset import Dataset
-from circlegan_jax.data.images import Target
+from circlegan_jax.data.pixels.images import Target
 from circlegan_jax.evaluation import classifier, extractors, features, metrics, neighbours
 from circlegan_jax.evaluation.features import Features
 from circlegan_jax.evaluation.memo import remembered

@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from circlegan_jax.data.images import as_rgb
+from circlegan_jax.data.pixels.images import as_rgb
 from circlegan_jax.evaluation import dinov2, inception, weights
 from circlegan_jax.support import hub
 from circlegan_jax.support.errors import UserError, listing

@@ -11,10 +11,10 @@ from circlegan_jax.config.privacy import ELSEWHERE
 from circlegan_jax.config.sections import DataSettings
 from circlegan_jax.data.classes import folder_name
 from circlegan_jax.data.dataset import Dataset
-from circlegan_jax.data.images import Target
+from circlegan_jax.data.layouts.splits import MissingSplit
+from circlegan_jax.data.pixels.images import Target
 from circlegan_jax.data.reading import Reading
 from circlegan_jax.data.sources import absolute_source, open_source
-from circlegan_jax.data.splits import MissingSplit
 from circlegan_jax.models.sampling import Model
 from circlegan_jax.runs.workdir import Workdir
 from circlegan_jax.support.errors import UserError, listing

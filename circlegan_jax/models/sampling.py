@@ -16,7 +16,7 @@ from PIL import Image
 from circlegan_jax.data import grids
 from circlegan_jax.data.classes import Classes, class_indices, readable
 from circlegan_jax.data.dataset import Dataset
-from circlegan_jax.data.images import Target, to_pixels
+from circlegan_jax.data.pixels.images import Target, to_pixels
 from circlegan_jax.models.design import Design, draw_known
 from circlegan_jax.support import mesh as meshes
 from circlegan_jax.support import schema

@@ -12,7 +12,7 @@ import numpy as np
 from circlegan_jax.data import grids, writing
 from circlegan_jax.data.classes import Classes, class_indices, readable
 from circlegan_jax.data.dataset import Dataset
-from circlegan_jax.data.images import Target, is_image_name, to_pixels
+from circlegan_jax.data.pixels.images import Target, is_image_name, to_pixels
 from circlegan_jax.data.sources import open_dataset
 from circlegan_jax.evaluation.evaluator import Evaluator
 from circlegan_jax.evaluation.features import extract

@@ -16,8 +16,8 @@ from etils import epath
 from filelock import FileLock, Timeout
 from PIL import Image
 
+from circlegan_jax.data.formats.tfds_opening import Job
 from circlegan_jax.data.grids import save_image
-from circlegan_jax.data.tfds_opening import Job
 from circlegan_jax.support import files, outputs
 from circlegan_jax.support.config_files import split_argument
 from circlegan_jax.support.errors import Damaged, UserError, listing

@@ -5,7 +5,7 @@ import pytest
 from helpers import circlegan, encoded, kept_steps, noise, write_npz, write_tree
 
 from circlegan_jax import UserError, open_dataset
-from circlegan_jax.data import cache
+from circlegan_jax.data.store import cache
 from circlegan_jax.support import files
 
 

@@ -6,8 +6,8 @@ import pytest
 from helpers import SHARED, encoded, noise
 from PIL import Image, ImageCms, ImageOps
 
-from circlegan_jax.data import images
-from circlegan_jax.data.images import Target, to_pixels
+from circlegan_jax.data.pixels import images
+from circlegan_jax.data.pixels.images import Target, to_pixels
 
 GREY = np.arange(0, 256, 4, np.uint8).reshape(8, 8)
 AS_IS = Target()

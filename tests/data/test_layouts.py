@@ -5,8 +5,8 @@ import pytest
 from helpers import encoded, noise, write_tree
 
 from circlegan_jax import UserError, open_dataset
-from circlegan_jax.data.first_layout import find_first_layout
-from circlegan_jax.data.layout import find_layout
+from circlegan_jax.data.layouts.first_layout import find_first_layout
+from circlegan_jax.data.layouts.layout import find_layout
 from circlegan_jax.data.reading import Reading
 
 

@@ -10,8 +10,9 @@ import pytest
 from helpers import circlegan, encoded, noise, write_npz, write_tree
 
 from circlegan_jax import UserError, open_dataset, prepare
-from circlegan_jax.data import folders, prepared
 from circlegan_jax.data.classes import class_indices, folder_name
+from circlegan_jax.data.formats import folders
+from circlegan_jax.data.store import prepared
 from circlegan_jax.support import files
 
 CLEAN = {"cat/a.png": 0, "cat/deep/b.PNG": 1, "café au lait/é.Png": 2, "犬/x y.png": 3}

@@ -16,12 +16,13 @@ from helpers import ROOT, circlegan, encoded, noise, tiny_flags
 from tfds_sets import write_set
 
 from circlegan_jax import UserError, open_dataset
-from circlegan_jax.data import conversion, images
 from circlegan_jax.data import dataset as datasets
-from circlegan_jax.data.images import Target
+from circlegan_jax.data.formats.tfds_opening import Job
+from circlegan_jax.data.pixels import images
+from circlegan_jax.data.pixels.images import Target
 from circlegan_jax.data.reading import Reading
 from circlegan_jax.data.sources import open_source
-from circlegan_jax.data.tfds_opening import Job
+from circlegan_jax.data.store import conversion
 from circlegan_jax.support import files
 
 WRITTEN = {noise(index).tobytes(): index % 3 for index in range(12)}

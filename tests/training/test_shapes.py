@@ -11,7 +11,7 @@ from PIL import Image
 
 import circlegan_jax
 from circlegan_jax import UserError, load_config, open_dataset
-from circlegan_jax.data.images import as_rgb
+from circlegan_jax.data.pixels.images import as_rgb
 from circlegan_jax.methods import augment
 from circlegan_jax.support.config_files import find_config
 from circlegan_jax.support.user_code import run_file

@@ -2,9 +2,9 @@
 
 import re
 
-from circlegan_jax.data import splits, trees
+from circlegan_jax.data.layouts import splits, trees
+from circlegan_jax.data.layouts.trees import Files, Parts
 from circlegan_jax.data.reading import Reading
-from circlegan_jax.data.trees import Files, Parts
 from circlegan_jax.support.errors import UserError
 
 _MASK = r"masks?|segs?|segmentations?|annotations?|annot|labels?|gt|ground ?truths?|trimaps?|mattes?"

@@ -2,8 +2,8 @@
 
 import re
 
-from circlegan_jax.data import trees
-from circlegan_jax.data.trees import Files
+from circlegan_jax.data.layouts import trees
+from circlegan_jax.data.layouts.trees import Files
 
 _NUMBERED = re.compile(
     r"(?i)(?:.*[_ .-])?(?:shard|part|chunk|batch|block|bucket|volume|vol|archive|folder|images?|imgs?|data|set)s?"

@@ -9,15 +9,15 @@ import zipfile
 import zlib
 from collections.abc import Iterable, Iterator
 
-from circlegan_jax.data.decoding import true_depth
-from circlegan_jax.data.first_layout import find_first_layout
-from circlegan_jax.data.images import MAX_FILE_BYTES, is_image_name
-from circlegan_jax.data.layout import find_layout
+from circlegan_jax.data.layouts.first_layout import find_first_layout
+from circlegan_jax.data.layouts.layout import find_layout
+from circlegan_jax.data.layouts.table_labels import Reader
+from circlegan_jax.data.layouts.tables import SUFFIXES
+from circlegan_jax.data.layouts.trees import is_hidden
+from circlegan_jax.data.pixels.decoding import true_depth
+from circlegan_jax.data.pixels.images import MAX_FILE_BYTES, is_image_name
 from circlegan_jax.data.reading import Reading
 from circlegan_jax.data.records import Record, Records
-from circlegan_jax.data.table_labels import Reader
-from circlegan_jax.data.tables import SUFFIXES
-from circlegan_jax.data.trees import is_hidden
 from circlegan_jax.support.errors import UserError
 from circlegan_jax.support.hashing import digest_of
 

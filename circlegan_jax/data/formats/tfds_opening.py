@@ -9,18 +9,18 @@ from typing import TYPE_CHECKING
 import numpy as np
 from etils import epath
 
-from circlegan_jax.data import cache, prepared
 from circlegan_jax.data import dataset as datasets
-from circlegan_jax.data.conversion import Conversion
 from circlegan_jax.data.dataset import Dataset
-from circlegan_jax.data.decoding import decode_all
-from circlegan_jax.data.images import Target
+from circlegan_jax.data.pixels.decoding import decode_all
+from circlegan_jax.data.pixels.images import Target
+from circlegan_jax.data.store import cache, prepared
+from circlegan_jax.data.store.conversion import Conversion
 from circlegan_jax.support import files
 from circlegan_jax.support.errors import Damaged
 from circlegan_jax.support.hashing import digest_of
 
 if TYPE_CHECKING:
-    from circlegan_jax.data.tfds import TFDSSplit
+    from circlegan_jax.data.formats.tfds import TFDSSplit
 
 
 @dataclasses.dataclass(frozen=True)
@@ -48,7 +48,7 @@ class TFDSImages:
     def find(
         cls, source: str, target: Target, split: str, data_dir: str, may_download: bool, job: Job | None = None
     ) -> "TFDSImages":
-        from circlegan_jax.data.tfds import TFDSSplit  # TFDS takes a second to import.
+        from circlegan_jax.data.formats.tfds import TFDSSplit  # TFDS takes a second to import.
 
         found = TFDSSplit.find(source.removeprefix("tfds:"), split, data_dir, may_download)
         return cls(found, Target(target.size, target.channels or found.channels), job)

@@ -3,13 +3,13 @@
 import dataclasses
 from collections.abc import Iterable
 
-from circlegan_jax.data import masks, shards, splits, table_labels, trees
 from circlegan_jax.data.classes import chosen_classes, in_order
-from circlegan_jax.data.images import is_image_name
-from circlegan_jax.data.matching import Images
+from circlegan_jax.data.layouts import masks, shards, splits, table_labels, trees
+from circlegan_jax.data.layouts.matching import Images
+from circlegan_jax.data.layouts.table_labels import Reader, TableLabels
+from circlegan_jax.data.layouts.trees import Files
+from circlegan_jax.data.pixels.images import is_image_name
 from circlegan_jax.data.reading import Reading
-from circlegan_jax.data.table_labels import Reader, TableLabels
-from circlegan_jax.data.trees import Files
 from circlegan_jax.support.errors import UserError, listing
 
 

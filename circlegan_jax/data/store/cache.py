@@ -14,7 +14,7 @@ from etils import epath
 from filelock import FileLock
 
 from circlegan_jax.data.dataset import Dataset
-from circlegan_jax.data.prepared import MANIFEST, open_prepared
+from circlegan_jax.data.store.prepared import MANIFEST, open_prepared
 from circlegan_jax.support import files, trimming
 from circlegan_jax.support.console import own_progress
 from circlegan_jax.support.errors import Damaged, Passing, UserError

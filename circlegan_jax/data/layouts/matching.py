@@ -5,9 +5,9 @@ import dataclasses
 import functools
 from collections.abc import Iterable, Sequence
 
-from circlegan_jax.data import trees
-from circlegan_jax.data.images import is_image_name
-from circlegan_jax.data.trees import Files, Parts
+from circlegan_jax.data.layouts import trees
+from circlegan_jax.data.layouts.trees import Files, Parts
+from circlegan_jax.data.pixels.images import is_image_name
 from circlegan_jax.support.errors import UserError, listing
 
 

@@ -20,10 +20,10 @@ from etils import epath
 from tensorflow_datasets.proto import tf_example_pb2
 
 from circlegan_jax.data.dataset import Dataset
-from circlegan_jax.data.images import Target, stack_on_all_cores, to_pixels
+from circlegan_jax.data.formats.tfrecord import read_records
+from circlegan_jax.data.layouts.splits import SPLITS, MissingSplit
+from circlegan_jax.data.pixels.images import Target, stack_on_all_cores, to_pixels
 from circlegan_jax.data.records import Record, Records
-from circlegan_jax.data.splits import SPLITS, MissingSplit
-from circlegan_jax.data.tfrecord import read_records
 from circlegan_jax.support import files
 from circlegan_jax.support.errors import UserError, first_line, listing
 from circlegan_jax.support.hashing import digest_of

@@ -13,9 +13,9 @@ from typing import Any
 import numpy as np
 from etils import epath
 
-from circlegan_jax.data import splits, trees
 from circlegan_jax.data.classes import in_order
 from circlegan_jax.data.dataset import Dataset
+from circlegan_jax.data.layouts import splits, trees
 from circlegan_jax.data.reading import Reading
 from circlegan_jax.support import files
 from circlegan_jax.support.errors import UserError, listing

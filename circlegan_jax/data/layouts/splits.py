@@ -3,9 +3,9 @@
 import collections
 import re
 
-from circlegan_jax.data import trees
+from circlegan_jax.data.layouts import trees
+from circlegan_jax.data.layouts.trees import Files
 from circlegan_jax.data.reading import Reading
-from circlegan_jax.data.trees import Files
 from circlegan_jax.support.errors import UserError, listing
 
 SPLITS = {

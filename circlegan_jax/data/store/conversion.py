@@ -16,10 +16,10 @@ from collections.abc import Callable
 import numpy as np
 from etils import epath
 
-from circlegan_jax.data import prepared
-from circlegan_jax.data.decoding import check_size, decode_records, notes_on
-from circlegan_jax.data.images import CORES, Target
+from circlegan_jax.data.pixels.decoding import check_size, decode_records, notes_on
+from circlegan_jax.data.pixels.images import CORES, Target
 from circlegan_jax.data.records import Records
+from circlegan_jax.data.store import prepared
 from circlegan_jax.support import files
 from circlegan_jax.support.console import own_progress
 from circlegan_jax.support.errors import UserError

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterable
 
-from circlegan_jax.data import trees
-from circlegan_jax.data.layout import Layout, visible_files
-from circlegan_jax.data.splits import SPLITS, MissingSplit
-from circlegan_jax.data.table_labels import Reader
+from circlegan_jax.data.layouts import trees
+from circlegan_jax.data.layouts.layout import Layout, visible_files
+from circlegan_jax.data.layouts.splits import SPLITS, MissingSplit
+from circlegan_jax.data.layouts.table_labels import Reader
 
 
 def find_first_layout(names: Iterable[str], split: str, place: str, read: Reader) -> Layout:

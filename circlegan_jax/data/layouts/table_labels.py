@@ -3,11 +3,11 @@
 import dataclasses
 from collections.abc import Callable, Iterable, Iterator
 
-from circlegan_jax.data import splits, tables, trees
-from circlegan_jax.data.columns import Table, several_labels
-from circlegan_jax.data.matching import Images
+from circlegan_jax.data.layouts import splits, tables, trees
+from circlegan_jax.data.layouts.columns import Table, several_labels
+from circlegan_jax.data.layouts.matching import Images
+from circlegan_jax.data.layouts.trees import Files, Parts
 from circlegan_jax.data.reading import Reading
-from circlegan_jax.data.trees import Files, Parts
 from circlegan_jax.support import files
 from circlegan_jax.support.errors import UserError, listing
 

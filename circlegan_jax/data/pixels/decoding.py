@@ -9,10 +9,10 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from circlegan_jax.data import images
-from circlegan_jax.data.depth import UnknownDepth, depth_of
-from circlegan_jax.data.fitting import Sides, fitting_notes
-from circlegan_jax.data.images import CORES, Target
+from circlegan_jax.data.pixels import images
+from circlegan_jax.data.pixels.depth import UnknownDepth, depth_of
+from circlegan_jax.data.pixels.fitting import Sides, fitting_notes
+from circlegan_jax.data.pixels.images import CORES, Target
 from circlegan_jax.data.records import Record, Records
 from circlegan_jax.support.console import own_progress
 from circlegan_jax.support.errors import UserError

@@ -14,8 +14,8 @@ from typing import Any
 import numpy as np
 from PIL import ExifTags, Image, ImageCms
 
-from circlegan_jax.data import depth
-from circlegan_jax.data.fitting import crop_of
+from circlegan_jax.data.pixels import depth
+from circlegan_jax.data.pixels.fitting import crop_of
 from circlegan_jax.support.errors import UserError
 from circlegan_jax.support.sizes import Size, sides
 

@@ -4,9 +4,9 @@ import dataclasses
 import re
 from typing import Self
 
-from circlegan_jax.data import splits, trees
-from circlegan_jax.data.images import is_image_name
-from circlegan_jax.data.tables import Rows
+from circlegan_jax.data.layouts import splits, trees
+from circlegan_jax.data.layouts.tables import Rows
+from circlegan_jax.data.pixels.images import is_image_name
 from circlegan_jax.support.errors import UserError, listing
 
 # Each is matched against a header's letters and digits.

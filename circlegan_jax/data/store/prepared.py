@@ -24,9 +24,9 @@ import numpy as np
 from etils import epath
 
 from circlegan_jax.data.dataset import Dataset
-from circlegan_jax.data.decoding import Original, check_size, decode_all, notes_on
-from circlegan_jax.data.depth import UnknownDepth
-from circlegan_jax.data.images import Target
+from circlegan_jax.data.pixels.decoding import Original, check_size, decode_all, notes_on
+from circlegan_jax.data.pixels.depth import UnknownDepth
+from circlegan_jax.data.pixels.images import Target
 from circlegan_jax.data.records import Records
 from circlegan_jax.support import files
 from circlegan_jax.support.errors import Damaged, UserError

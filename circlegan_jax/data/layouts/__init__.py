@@ -1,0 +1,1 @@
+"""Which files are a source's images, and what their classes and splits are."""

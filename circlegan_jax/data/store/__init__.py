@@ -1,0 +1,1 @@
+"""Decoded images on disk: prepared data, and the cache."""
