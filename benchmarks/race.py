@@ -100,7 +100,8 @@ def main() -> None:
     args = parser.parse_args()
     rows = [row for row in csv.DictReader((args.study / "table.csv").open()) if row["status"] != "diverged"]
     data = circlegan_jax.load(args.study / rows[0]["workdir"]).config["data"]
-    judge, results = Judge(circlegan_jax.open_dataset(data["source"], data["image_size"], 3), args.judge), []
+    judge = Judge(circlegan_jax.open_dataset(data["source"], data["image_size"], 3), args.judge)
+    results: list[dict[str, Any]] = []
 
     def enter(name: str, charged: float, images: np.ndarray, **facts: Any) -> None:
         scores = judge.score(images, str(args.study / f"entrant{len(results)}.png"))

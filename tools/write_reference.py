@@ -26,7 +26,7 @@ def commands() -> Iterator[str]:
 def _row(flag: argparse.Action) -> str:
     value = ", ".join(map(str, flag.choices or ()))
     notes = ["required"] * flag.required + [flag.help] + [f"one of {value}"] * bool(value)
-    return f"| `{(flag.option_strings or [flag.metavar])[0]}` | {'; '.join(filter(None, notes))} |"
+    return f"| `{flag.option_strings[0] if flag.option_strings else flag.metavar}` | {'; '.join(filter(None, notes))} |"
 
 
 def _call(name: str, function: Any) -> str:

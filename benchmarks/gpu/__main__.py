@@ -39,12 +39,12 @@ class Queue:
         try:
             while True:
                 self._reap()
-                spare = self._spare_seconds()
+                spare = self.spare_seconds()
                 for lane, (piece, _) in self.running.items():
                     if time.monotonic() > self.deadline or (lane == "beside" and spare < 0):
                         self._stop(piece)
                 for piece in list(self.waiting):
-                    if self._may_start(piece, spare):
+                    if self.may_start(piece, spare):
                         self._start(piece)
                 if not self.running:
                     return
@@ -53,7 +53,7 @@ class Queue:
             for piece, _ in self.running.values():
                 self._stop(piece)
 
-    def _spare_seconds(self) -> float:
+    def spare_seconds(self) -> float:
         """What is left before the deadline, once the main pieces have had their time."""
         unfinished = [*self.waiting, *(piece for piece, _ in self.running.values())]
         needs = {piece.name: piece.seconds for piece in unfinished if piece.lane == "main"}
@@ -62,7 +62,7 @@ class Queue:
             needs["paper"] = (self.job.steps - rows[-1]["step"]) * unshared * SAVES_SHARE
         return self.deadline - time.monotonic() - sum(needs.values())
 
-    def _may_start(self, piece: Piece, spare: float) -> bool:
+    def may_start(self, piece: Piece, spare: float) -> bool:
         if piece.lane in self.running or "alone" in self.running or time.monotonic() > self.deadline:
             return False
         if piece.lane == "alone" and self.running:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import statistics
 
 import jax
 import numpy as np
@@ -35,7 +36,8 @@ def _hours_of_a_run(settings: Settings) -> list[float]:
     gan = GAN(settings, Backend.detect(settings.precision))
     seconds = [guessed_seconds(gan, iteration_flops(gan), 1)]
     for timings in TIMED_GPUS.values():
-        seconds.append(np.polyval(np.polyfit(*zip(*timings, strict=True), 1), accelerator_flops(settings)))
+        slope, overhead = statistics.linear_regression(*zip(*timings, strict=True))
+        seconds.append(overhead + slope * accelerator_flops(settings))
     return [settings.steps * each / 3600 for each in seconds]
 
 

@@ -56,7 +56,7 @@ class Plan:
     @classmethod
     def from_json(cls, values: dict[str, Any]) -> "Plan":
         arms = [Arm(**arm | {"paper": arm["paper"] and Row(**arm["paper"])}) for arm in values["arms"]]
-        return cls(**values | {"arms": arms})
+        return dataclasses.replace(cls(**values), arms=arms)
 
     def check(self) -> None:
         if self.equal_compute and (timed := [arm.title for arm in self.arms if is_timed(arm.settings)]):
