@@ -1,5 +1,6 @@
-# `make quickstart` and `make test` need only Python 3.11 or later. EXTRAS takes any of: cuda cuda12 tpu gcs tfds onnx.
-PYTHON ?= python3
+# `make quickstart` and `make test` need only python3. EXTRAS takes any of: cuda cuda12 tpu gcs tfds onnx.
+# uv finds or fetches the Python of .python-version, which is 3.14 because Grain has no build for 3.15 yet.
+PYTHON ?= $(shell cat .python-version)
 EXTRAS ?=
 VENV ?= .venv
 UV := .tools/bin/uv
@@ -37,10 +38,10 @@ setup: $(UV)
 
 # PyTorch gets an environment of its own, since its CUDA libraries would displace JAX's.
 peers: $(UV)
-	test -d .venv-peers || $(PYTHON) -m venv .venv-peers
+	test -d .venv-peers || $(UV) venv --quiet --seed --python $(PYTHON) .venv-peers
 	.venv-peers/bin/pip install --quiet torch torchvision
 	$(UV) pip install --quiet --python .venv-peers --editable . pytest prdc timm torch-fidelity transformers
 
 # Debian's Python can come with pip but without venv, or the other way round.
 $(UV):
-	($(PYTHON) -m venv .tools && .tools/bin/pip install --quiet uv) || (rm -rf .tools && $(PYTHON) -m pip install --quiet --target .tools uv)
+	(python3 -m venv .tools && .tools/bin/pip install --quiet uv) || (rm -rf .tools && python3 -m pip install --quiet --target .tools uv)

@@ -95,7 +95,7 @@ case $action in
     trap 'rm -rf "$scratch"' EXIT
     archive=$scratch/circlegan.tar.gz
     run tar -czf "$archive" -C "$ROOT" --exclude=__pycache__ \
-      circlegan_jax configs launch main.py Makefile README.md pyproject.toml setup.py uv.lock
+      circlegan_jax configs launch .python-version main.py Makefile README.md pyproject.toml setup.py uv.lock
     if [[ $PRINT ]]; then create && start "$@" && delete; else watch "$@"; fi
     ;;
 esac

@@ -11,7 +11,7 @@ case $action in
   install)
     # The system's Python may be too old. It only has to install uv, which brings a newer one.
     python3 -m pip install --quiet --upgrade --target .tools uv
-    make setup PYTHON=3.12 EXTRAS=tpu
+    make setup EXTRAS=tpu
     ;;
   start)
     if running; then kill -KILL "$(cat job.pid)" && sleep 5; fi # what is left of a job whose first host died

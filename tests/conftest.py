@@ -1,4 +1,3 @@
-import importlib.metadata
 import os
 import pathlib
 import shutil
@@ -7,10 +6,7 @@ import threading
 # Before JAX is imported. Tests run on four simulated devices, and spend their time compiling rather than running.
 os.environ.setdefault("JAX_PLATFORMS", "cpu")
 os.environ.setdefault("JAX_NUM_CPU_DEVICES", "4")
-QUICK_COMPILING = "--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes=true"
-if importlib.metadata.version("jax").startswith("0.10."):  # Later ones lack these older, quicker emitters.
-    QUICK_COMPILING += " --xla_cpu_use_fusion_emitters=false"
-os.environ.setdefault("XLA_FLAGS", QUICK_COMPILING)
+os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes=true")
 os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(pathlib.Path(__file__).parents[1] / ".pytest_cache" / "xla"))
 os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.1")
 # Left to itself, gcsfs asks the cloud's metadata server for credentials and for telemetry, and asks a bucket's kind.

@@ -113,6 +113,7 @@ def main() -> None:
     parser.add_argument("--out", type=pathlib.Path, required=True)
     parser.add_argument("--workdirs", type=pathlib.Path, help="for the checkpoints, about 8 GB (default: runs/gpu)")
     parser.add_argument("--minutes", type=float, default=math.inf)
+    parser.add_argument("--paper_steps", type=int, default=300_000, help="default: as published")
     parser.add_argument("--classifier_steps", type=int, default=64_000, help="default: as published")
     parser.add_argument("--photos", default="", help="for `folder` (default: --source)")
     parser.add_argument("--resnet", default="", help="with no network, a copy of timm/resnet18.a1_in1k")

@@ -20,12 +20,13 @@ class Job:
     photos: str
     resnet: str
     torch_python: str
+    paper_steps: int
     classifier_steps: int
     rehearse: bool
 
     @property
     def steps(self) -> int:
-        return self.scaled(300_000)
+        return self.scaled(self.paper_steps)
 
     @property
     def paper_run(self) -> Workdir:
@@ -37,9 +38,9 @@ class Job:
 
     def fields(self) -> dict[str, Any]:
         """What is set in `cifar10`. Every checkpoint is kept, for other pieces to branch from."""
-        fields = {"data.source": self.source, "keep_last": 100}
+        fields = {"data.source": self.source, "steps": self.steps, "keep_last": 100}
         intervals = dict.fromkeys(("checkpoint_every", "sample_every"), self.scaled(5_000))
-        return fields | (TINY | intervals | {"steps": self.steps} if self.rehearse else {})
+        return fields | (TINY | intervals if self.rehearse else {})
 
     def record(self, piece: str) -> pathlib.Path:
         return self.out / f"{piece}.json"

@@ -32,7 +32,7 @@ def pieces_of(job: Job) -> list[Piece]:
 
     classifier_seconds = job.classifier_steps * CLASSIFIER_STEP_SECONDS
     return [
-        Piece("paper", trainings.paper, 300_000 * STEP_SECONDS, "main"),
+        Piece("paper", trainings.paper, job.paper_steps * STEP_SECONDS, "main"),
         Piece("classifier_of_reals", trainings.classifier_of_reals, classifier_seconds, "beside"),
         Piece("paper_scores", trainings.paper_scores, classifier_seconds + 60, "main", after("paper")),
         trial("held_norms", {"head.hold": "norms"}),

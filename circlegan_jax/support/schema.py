@@ -5,11 +5,9 @@ import math
 import numbers
 import os
 from collections.abc import Callable, Iterable, Mapping
-from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin, get_type_hints
+from typing import Annotated, Any, Literal, get_args, get_origin, get_type_hints
 
 from circlegan_jax.support.errors import UserError, listing, suggestion
-
-T = TypeVar("T")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,7 +40,7 @@ _SCALARS: dict[type, tuple[Any, str]] = {
 }
 
 
-def build(cls: type[T], values: Mapping[str, Any], prefix: str = "", beside: Iterable[str] = ()) -> T:
+def build[T](cls: type[T], values: Mapping[str, Any], prefix: str = "", beside: Iterable[str] = ()) -> T:
     """An instance of the dataclass `cls`. Absent fields take their defaults.
 
     `prefix` places it in messages, which may also suggest the names `beside` its own.

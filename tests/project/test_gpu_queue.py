@@ -12,7 +12,7 @@ from benchmarks.gpu.pieces import pieces_of
 
 def startable(tmp_path, seconds_left, step=0, outliers=0.0):
     """With the paper's run under way at that step, at 4 ms a step."""
-    job = Job("", tmp_path, tmp_path, "", "", "", classifier_steps=10_000, rehearse=False)
+    job = Job("", tmp_path, tmp_path, "", "", "", paper_steps=300_000, classifier_steps=10_000, rehearse=False)
     (run := tmp_path / "paper").mkdir()
     rows = ({"step": logged, "seconds_per_step": 0.004} for logged in range(100, step + 1, 100))
     (run / "metrics.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))

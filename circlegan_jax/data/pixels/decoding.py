@@ -5,7 +5,7 @@ import concurrent.futures
 import hashlib
 import itertools
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,8 +16,6 @@ from circlegan_jax.data.pixels.images import CORES, Target
 from circlegan_jax.data.records import Record, Records
 from circlegan_jax.support.console import own_progress
 from circlegan_jax.support.errors import UserError
-
-T = TypeVar("T")
 
 
 class Original(NamedTuple):
@@ -100,7 +98,7 @@ def check_size(record: Record, pixels: np.ndarray, shape: tuple[int, ...]) -> No
         raise UserError(f"{record.name} is {found} but others are {others}. Give an image size.")
 
 
-def _in_threads(work: Callable[[Any], T], items: Iterator[Any], workers: int, content_of: Callable) -> Iterator[T]:
+def _in_threads[T](work: Callable[[Any], T], items: Iterator[Any], workers: int, content_of: Callable) -> Iterator[T]:
     """Threads serve, since Pillow decodes and resizes without the GIL. Few files are in memory at a time."""
     pending: collections.deque[concurrent.futures.Future[list[T]]] = collections.deque()
     with concurrent.futures.ThreadPoolExecutor(workers) as pool:
