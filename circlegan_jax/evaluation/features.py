@@ -89,7 +89,7 @@ def extract(
         for whole, part in zip(kept, parts, strict=True):
             whole[filled : filled + chosen.sum()] = part[chosen]
         moments.add(values)
-        seen, filled = seen + len(values), filled + chosen.sum()
+        seen, filled = seen + len(values), filled + int(chosen.sum())
     return Features(*moments.result(), *kept)
 
 

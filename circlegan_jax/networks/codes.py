@@ -127,8 +127,8 @@ def fitted_prior(
     count, size = component_count(family, num_classes), codes.shape[1]
     sizes = np.bincount(labels, minlength=num_classes)
     shares, groups = np.zeros((len(sizes), count), np.float32), [codes]
-    spare = count - 1 - (sizes >= LEAST_MEMBERS).sum()
-    for label, members in enumerate(sizes):
+    spare = count - 1 - int((sizes >= LEAST_MEMBERS).sum())
+    for label, members in enumerate(sizes.tolist()):
         if members < LEAST_MEMBERS:
             shares[label, 0] = 1
             continue
