@@ -37,6 +37,7 @@ def test_a_migrated_config_has_the_fields_of_a_new_one(architecture):
     meta = json.loads((FORMATS / "version1/run/checkpoints/3/meta/metadata").read_text())
     meta["config"]["discriminator"]["architecture"] = architecture
     config = migrated(meta, "")["config"] | {"steps_per_dispatch": 0}
+    config["head"] |= {"hold": []}  # These two came later, and their defaults do what every earlier run did.
     assert config == json.loads(json.dumps(Settings.from_dict(config).to_dict()))
     with pytest.raises(UserError, match="Upgrade circlegan-jax"):
         migrated(meta | {"format_version": FORMAT_VERSION + 1}, "")

@@ -37,7 +37,7 @@ def test_a_finished_run_says_so_and_more_steps_go_on(run, data, tmp_path, monkey
     shutil.copy(data, "moved.npz")
     circlegan(*tiny_flags("moved.npz", steps=8, log_every=1), "--workdir=~/moved run")
     assert "G's learning rate goes from 0 to 0.00025 and reaches 0 at step 8" in capsys.readouterr().out
-    assert [row["step"] for row in metrics(run)] == [2, 4, 6, 7, 8]
+    assert [row["step"] for row in metrics(run)] == [2, 3, 4, 6, 7, 8]
 
 
 def test_a_changed_run_is_refused_with_the_difference(run, data, tmp_path):
@@ -66,7 +66,7 @@ def test_a_damaged_checkpoint_is_an_error_and_is_left_alone(run, data, damaged):
             path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
     with pytest.raises(UserError, match="checkpoints/6 will not load"):
         train(tiny_config(data, steps=9), run)
-    assert kept_steps(run) == [3, 6] and len(metrics(run)) == 3
+    assert kept_steps(run) == [3, 6] and len(metrics(run)) == 4
 
 
 def test_a_second_run_in_a_workdir_is_refused(run, data):
@@ -91,8 +91,8 @@ def test_logs_reach_a_bucket_without_appending(run, monkeypatch):
             log.write_row(step, {"loss_d": 1.0})
             writes.append([row["step"] for row in metrics(run)])
         log.sync()
-        assert [row["step"] for row in metrics(run)] == [2, 4, 5, 6] and len(list(run.glob("events.*"))) == 2
-    assert writes == [[2, 4, 5]] * 2
+        assert [row["step"] for row in metrics(run)] == [2, 3, 4, 5, 6] and len(list(run.glob("events.*"))) == 2
+    assert writes == [[2, 3, 4, 5]] * 2
 
 
 def test_a_change_to_a_shipped_config_does_not_strand_its_runs(run, data, tmp_path, monkeypatch, capsys):

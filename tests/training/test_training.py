@@ -40,9 +40,9 @@ from circlegan_jax.training.step import TrainStep
 
 def test_the_workdir(finished_run):
     rows = metrics(finished_run)
-    assert [row["step"] for row in rows] == [2, 4, 6] and kept_steps(finished_run) == [3, 6]
+    assert [row["step"] for row in rows] == [2, 3, 4, 6] and kept_steps(finished_run) == [3, 6]
     assert {"loss_d", "loss_g", "seconds_per_step", "score_real", "radius_fake"} <= set(rows[0])
-    assert [row["rate_g"] for row in rows] == pytest.approx([1e-3 * (1 - step / 6) for step in (0.5, 2.5, 4.5)])
+    assert [row["rate_g"] for row in rows] == pytest.approx([1e-3 * (1 - step / 6) for step in (0.5, 2, 3, 4.5)])
     assert json.loads((finished_run / "config.json").read_text())["data"]["num_classes"] == 3
     assert sorted(path.name for path in (finished_run / "samples").iterdir()) == ["0000003.png", "0000006.png"]
 
@@ -76,7 +76,8 @@ def test_several_steps_a_dispatch_from_resident_data_train_alike_and_resume_exac
 ):
     config = tiny_config(data, steps_per_dispatch=3, sample_every=6, checkpoint_every=6)
     train(config, tmp_path / "sent")
-    for row, single in zip(untimed_metrics(tmp_path / "sent"), untimed_metrics(finished_run), strict=True):
+    for index in (0, -1):  # Between them, the other run also has a row for its save at step 3.
+        row, single = (untimed_metrics(run)[index] for run in (tmp_path / "sent", finished_run))
         assert row == pytest.approx(single, rel=2e-3, abs=1e-4)
 
     monkeypatch.setattr(feeding, "resident_limit", lambda: 1e9)
