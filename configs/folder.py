@@ -27,6 +27,7 @@ def get_config(recipe: str = "features") -> ConfigDict:
             network.update(widths=(), learning_rate=1e-3, beta2=0.99, decay_share=0.5)
     else:
         config = with_feature_critics(config)
+        config.head.hold = ("rms",)  # This is the steady head, since the critics have no batch norms to hold.
     if recipe in ("hinge", "pixels"):  # With no frozen features to hold it, G can answer the circle head with noise.
         config.head, config.loss = {"name": "linear"}, {"name": "hinge"}
         config.discriminator.classifier = False
