@@ -42,7 +42,7 @@ def test_every_family_takes_any_shape(method, size):
     z, labels = jnp.zeros((2, 64)), jnp.zeros(2, int)
     images, _ = jax.eval_shape(lambda g: gan.generator.apply(g, z, labels, mutable=True), g)
     assert images.shape == (2, int(size[3:]), int(size[:2]), 4)
-    assert ("attention8" in g["params"]) == bool(gan.settings.generator.network.attention)
+    assert ("attention8" in g["params"]) == bool(getattr(gan.settings.generator.network, "attention", ()))
 
 
 @pytest.mark.parametrize(
