@@ -177,7 +177,8 @@ def test_two_processes_of_two_devices_match_one(new_job, data, finished_run):
 
 def test_two_hosts_convert_a_large_set_together_and_keep_no_compile_cache_of_their_own(new_job, tmp_path):
     program = (
-        "from circlegan_jax import cli; from circlegan_jax.data import conversion, dataset; "
+        "from circlegan_jax import cli; from circlegan_jax.data import dataset; "
+        "from circlegan_jax.data.store import conversion; "
         "dataset.MEMORY_LIMIT, conversion.LEAST_SHARD_BYTES = 0, 900; cli.main()"
     )
     job, flags = new_job(), tiny_flags("tfds:swatches", steps=1, data__data_dir=ROOT / "tests/fixtures/tfrecord")
