@@ -21,7 +21,7 @@ lint: setup
 	$(VENV)/bin/ruff format --check
 	$(VENV)/bin/mypy
 
-# Twenty kills, and ImageNet's networks at full width.
+# Twenty kills, ImageNet's networks at full width, and R3GAN's learning.
 test-long: setup
 	$(VENV)/bin/pytest -m long $(ARGS)
 

@@ -30,8 +30,7 @@ METHODS = {name: (name, {}) for name in runpy.run_path(str(ROOT / "configs" / "q
         "spheregan",
         {"generator.architecture": "spheregan", "discriminator.architecture": "spheregan"},
     ),
-    "steady": ("circlegan", {"head.name": "steady_circle"}),
-    "codes": ("", {}),
+    "codes": ("", {"head.name": "steady_circle"}),
     "features": ("folder", {"discriminator.widths": (8, 8), "precision": "float32"}),
     "r3gan": ("folder:r3gan", {"regularisers.ada.probability": 0.5, "discriminator.group_size": 4}),
     "augmented": (

@@ -54,7 +54,7 @@ def test_samples_improve_and_do_not_collapse(tmp_path, method):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("recipe", RECIPES)
+@pytest.mark.parametrize("recipe", ["light", "fastgan", pytest.param("r3gan", marks=pytest.mark.long)])
 def test_the_recipes_of_folder_learn(tmp_path, recipe):
     fields = {"data.source": str(ramps(tmp_path)), "data.image_size": 8, "data.channels": 1, "steps": 400, "scale": 0.5}
     name, own = RECIPES[recipe]
